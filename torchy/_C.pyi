@@ -1,0 +1,112 @@
+"""The C++ extension. Private: only the torchy package calls it."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, TypedDict
+
+import torch
+
+class FlushError(RuntimeError): ...
+
+class Counters(TypedDict):
+    """Process-wide. ops_deferred = ops_fused + ops_replayed + ops_dropped + ops_pending."""
+
+    flushes: dict[str, int]  # Only reasons that occurred.
+    ops_deferred: int
+    ops_immediate: int
+    ops_dropped: int
+    ops_fused: int
+    ops_replayed: int  # Library calls included.
+    ops_pending: int
+    kernels_compiled: int  # Disk-cache hits included.
+    kernel_launches: int
+    compile_seconds: float
+    flush_seconds: float
+    trace_lengths: list[int]  # Entry k: flushes that ran from 2**k to 2**(k+1) - 1 ops.
+    unfused_ops: dict[str, int]  # Replayed or run at once, by name, such as "aten::sort".
+    rewrites: dict[str, int]  # How often each rewrite rule fired.
+    pool_bytes: int  # A level, as are packed_bytes and cache_sizes.
+    packed_bytes: int
+    cache_sizes: dict[str, int]  # Entries in each bounded in-memory cache.
+
+class Site(TypedDict):
+    file: str  # The innermost frame outside torch and Torchy; "" if none, or past the site limit.
+    line: int
+    caller_file: str  # If that frame is in an installed library, the user's frame; else "".
+    caller_line: int
+    reason: str
+    op: str  # The op that forced the flush, or "".
+    count: int
+    ops: int
+    seconds: float
+    kernels: dict[str, int]  # Launches by label, such as "mul add tanh sum".
+
+class View(TypedDict):
+    """A strided window on a value. A value is one version of one flat block of memory."""
+
+    value: int  # -1 is the endless int64 sequence whose element k is k, for negative k too.
+    dtype: torch.dtype
+    offset: int
+    sizes: list[int]
+    strides: list[int]  # Negative where a dimension is flipped.
+
+class Node(TypedDict):
+    op: str  # Such as "aten::add.Tensor" or "aten::add_.Tensor".
+    kind: Literal["pointwise", "reduction", "library"]
+    args: list[object]  # In schema order. A tensor is a View; one that is not read is None.
+    outputs: list[View]  # An in-place op acts on a copy of its first argument, placed here.
+    base: int | None  # The value that supplies the memory outside the output's window.
+
+class Graph(TypedDict):
+    nodes: list[Node]  # In program order.
+    nbytes: dict[int, int]  # Of every value.
+    inputs: dict[int, torch.Tensor]  # A flat uint8 copy of each computed value, if asked for.
+    results: list[View]
+
+class Step(TypedDict):
+    kind: Literal["kernel", "replay", "library"]
+    nodes: list[int]  # Positions in Graph.nodes; a recomputed op is in several steps.
+    stored: list[int]
+    ends_because: str
+    kernel: str  # The description that docs/kernels.md specifies, or "".
+
+built_against: str
+
+def install(
+    *,
+    backend: Literal["auto", "replay", "jit"],
+    verify: bool,
+    check_metadata: bool,
+    packed_limit: int,
+    pool_limit: int,
+    load_kernel: Callable[[str], int],
+    own_folders: Sequence[str],
+    library_folders: Sequence[str],
+) -> None: ...
+def define_pointwise(
+    name: str,
+    *,
+    cost: int,
+    exact: bool,
+    dtypes: str,
+    compute: str,
+    layout: str,
+    order: Sequence[str],
+    baked: dict[str, Sequence[float]],
+    divisor: str,
+    reads_self: bool,
+) -> None: ...
+def attach_thread() -> None: ...
+def set_enabled(enabled: bool) -> None: ...
+def is_enabled() -> bool: ...
+def nest_eager(step: int) -> None: ...
+def nest_strict(step: int) -> None: ...
+def flush(tensors: Sequence[torch.Tensor]) -> None: ...
+def flush_all() -> None: ...
+def is_pending(tensor: torch.Tensor) -> bool: ...
+def counters() -> Counters: ...
+def reset_counters() -> None: ...  # Clears the sites too. Pending ops stay counted as deferred.
+def nest_recording(step: int) -> None: ...  # Sites are recorded while the sum is above 0.
+def sites() -> list[Site]: ...
+def describe(tensors: Sequence[torch.Tensor], copy_inputs: bool) -> Graph: ...
+def plan(tensors: Sequence[torch.Tensor]) -> tuple[Graph, list[Step]]: ...
+def first_mismatch() -> str | None: ...  # What verify mode found. It also prints it to stderr.
