@@ -1,0 +1,93 @@
+"""Builds csrc/ into torchy._C, against the torch that is installed."""
+
+import os
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import SetupError
+
+ROOT = Path(__file__).parent.resolve()
+EXTENSION = "torchy._C"
+BUILD_RECORD = "_built_against.txt"  # torchy/_extension.py reads it before it loads the extension.
+SOURCES = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("csrc/**/*.cpp"))
+
+# at::parallel_for is inline, hence -fopenmp. The OpenMP runtime is not linked: the symbols resolve
+# to the copy that torch loads, so there is one thread pool.
+COMPILE_FLAGS = ["-std=c++20", "-fopenmp", "-fvisibility=hidden", "-fvisibility-inlines-hidden"]
+RELEASE_FLAGS = ["-O2", "-g0"]
+# The vptr check needs type information that libtorch does not export.
+SANITIZER_FLAGS = [
+    "-O1",
+    "-g1",
+    "-fno-omit-frame-pointer",
+    "-fno-wrapv",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize=vptr",
+    "-fno-sanitize-recover=undefined",
+]
+
+
+def wants_sanitizers() -> bool:
+    text = os.environ.get("TORCHY_SANITIZE") or "0"
+    if text not in ("0", "1"):
+        raise SystemExit(f"TORCHY_SANITIZE={text!r} is not valid: use 0 or 1")
+    return text == "1"
+
+
+class RefuseToBuild(build_ext):
+    """Stands in where torch is missing, so that metadata and an sdist can still be made."""
+
+    def run(self) -> None:
+        raise SetupError(
+            "Torchy must be built against the torch that will load it, and this build cannot "
+            "import torch (pip's build isolation hides it). Run `pip install torch ninja`, then "
+            "repeat your command as `pip install --no-build-isolation ...`."
+        )
+
+
+def configure() -> tuple[Extension, type[build_ext]]:
+    try:
+        import torch
+        from torch.utils.cpp_extension import BuildExtension, CppExtension
+    except ModuleNotFoundError:
+        return Extension(EXTENSION, SOURCES), RefuseToBuild
+
+    sanitize = wants_sanitizers()
+
+    class BuildAndRecord(BuildExtension):
+        """Compiles with ninja (through ccache, if it is installed) and records torch's version."""
+
+        def finalize_options(self) -> None:
+            super().finalize_options()
+            # ninja knows about headers and flags, so it decides what is stale. A fixed folder
+            # keeps pip's editable installs incremental too.
+            self.force = True
+            self.build_temp = str(Path("build", "sanitized-objects" if sanitize else "objects"))
+
+        def build_extension(self, extension: Extension) -> None:
+            super().build_extension(extension)
+            self.record_torch_version()
+
+        def copy_extensions_to_source(self) -> None:
+            super().copy_extensions_to_source()
+            self.record_torch_version()
+
+        def record_torch_version(self) -> None:
+            record = Path(self.get_ext_fullpath(EXTENSION)).with_name(BUILD_RECORD)
+            record.write_text(f"{torch.__version__}\n")
+
+    flags = SANITIZER_FLAGS if sanitize else RELEASE_FLAGS
+    extension = CppExtension(
+        EXTENSION,
+        SOURCES,
+        include_dirs=[str(ROOT / "csrc")],
+        define_macros=[("TORCHY_BUILT_AGAINST", f'"{torch.__version__}"')],
+        extra_compile_args=[*COMPILE_FLAGS, *flags],
+        extra_link_args=list(flags),
+    )
+    return extension, BuildAndRecord
+
+
+extension, command = configure()
+setup(ext_modules=[extension], cmdclass={"build_ext": command})
