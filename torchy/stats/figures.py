@@ -1,0 +1,91 @@
+"""The figures that every form of the report shows, and how they are written."""
+
+import unicodedata
+from collections.abc import Mapping
+
+from torchy.stats.model import Snapshot
+
+
+def printable(text: str) -> str:
+    """Spell out what a terminal would obey or could not encode, such as ESC or a stray byte."""
+    return "".join(
+        character
+        if character.isprintable() or unicodedata.category(character) == "Zs"
+        else character.encode("unicode_escape").decode()
+        for character in text
+    )
+
+
+def duration(seconds: float) -> str:
+    if abs(seconds) >= 1:
+        return f"{seconds:,.2f} s"
+    if abs(seconds) >= 0.001:
+        return f"{seconds * 1000:.1f} ms"
+    return f"{seconds * 1000:.3f} ms" if seconds else "0 ms"
+
+
+def size(nbytes: float) -> str:
+    return f"{nbytes / 2**20:,.1f} MB"
+
+
+def percent(part: float, whole: float) -> str:
+    return f"{part / whole if whole else 0:.0%}"
+
+
+def counted(count: int, singular: str, plural: str = "") -> str:
+    noun = singular if count == 1 else plural or singular + "s"
+    return f"{count:,} {noun}"
+
+
+def largest_first(counts: Mapping[str, int]) -> list[tuple[str, int]]:
+    return sorted(counts.items(), key=lambda entry: (-entry[1], entry[0]))
+
+
+def subject(snapshot: Snapshot) -> str:
+    """The program and, if there are several, the process that a report is about."""
+    process = f"({snapshot.process})" if snapshot.process else ""
+    return f"{snapshot.program} {process}".strip()
+
+
+def op_outcomes(snapshot: Snapshot) -> list[tuple[str, int]]:
+    """Every op is in exactly one of these."""
+    return [
+        ("fused", snapshot.ops_fused),
+        ("replayed", snapshot.ops_replayed),
+        ("run at once", snapshot.ops_immediate),
+        ("dropped", snapshot.ops_dropped),
+        ("pending", snapshot.ops_pending),
+    ]
+
+
+def length_buckets(snapshot: Snapshot) -> list[tuple[str, int]]:
+    """Flushes by trace length, from the shortest bucket in use to the longest."""
+    used = [power for power, count in enumerate(snapshot.trace_lengths) if count]
+    if not used:
+        return []
+    return [
+        (f"{2**power}-{2 ** (power + 1) - 1}" if power else "1", snapshot.trace_lengths[power])
+        for power in range(used[0], used[-1] + 1)
+    ]
+
+
+def resources(snapshot: Snapshot) -> list[tuple[str, str]]:
+    return [
+        ("kernels compiled", f"{snapshot.kernels_compiled:,}"),
+        ("disk cache hits", f"{snapshot.cache_hits:,}"),
+        ("compile time", duration(snapshot.compile_seconds)),
+        ("kernel launches", f"{snapshot.kernel_launches:,}"),
+        ("buffer pool", size(snapshot.pool_bytes)),
+        ("packed weights", size(snapshot.packed_bytes)),
+    ]
+
+
+def missing_sites_note(snapshot: Snapshot) -> str:
+    """Accounts for the flushes that have no site, so that the totals add up."""
+    missing = snapshot.total_flushes - sum(site.count for site in snapshot.sites)
+    if missing <= 0:
+        return ""
+    return (
+        f"No source line was recorded for {counted(missing, 'flush', 'flushes')}. "
+        "Use torchy run, TORCHY_REPORT or torchy.stats.record() to see them."
+    )
