@@ -1,0 +1,67 @@
+"""Options and fixtures of the whole suite. Nothing here imports torchy until a test asks."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+COMPILER_TESTS = Path(__file__).parent / "compiler"
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("torchy", "comparisons with eager PyTorch")
+    group.addoption("--full", action="store_true", help="every dtype and sample of each table")
+    group.addoption("--ops", default="", help="comma-separated patterns, such as 'add,*norm*'")
+    group.addoption("--samples", type=int, help="samples per table entry and dtype")
+    group.addoption("--slice-seed", type=int, default=0, help="chooses another slice")
+
+
+def pytest_configure(config):
+    cache = tempfile.TemporaryDirectory(prefix="torchy-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(cache.cleanup)
+    os.environ["TORCHY_CACHE_DIR"] = cache.name
+    os.environ["TORCHY_CHECK_METADATA"] = "1"
+    for name in ("TORCHY", "TORCHY_BACKEND", "TORCHY_REPORT", "TORCHY_VERIFY", "TORCHY_PACKED_MB"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def _eager_reference_for_the_compiler(request):
+    """Compiler tests check kernels against torch, which must not then be Torchy itself."""
+    if COMPILER_TESTS in request.path.parents and "torchy._runtime" in sys.modules:
+        with sys.modules["torchy"].disabled():
+            yield
+    else:
+        yield
+
+
+def _use_backend(name):
+    from support.runtime import using
+
+    with using(name):
+        yield name
+
+
+@pytest.fixture(params=["auto", "replay", "jit"])
+def backend(request):
+    """Runs the test under each backend, with nothing pending and the counters at zero."""
+    yield from _use_backend(request.param)
+
+
+@pytest.fixture
+def auto():
+    yield from _use_backend("auto")
+
+
+@pytest.fixture
+def replay():
+    yield from _use_backend("replay")
+
+
+@pytest.fixture
+def jit():
+    yield from _use_backend("jit")

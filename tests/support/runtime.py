@@ -1,0 +1,77 @@
+"""Switching the runtime, and comparing a program's lazy run with its eager one."""
+
+from contextlib import contextmanager
+
+import torch
+
+import torchy
+from support.observe import difference, observe
+from torchy import _C, _runtime
+
+BACKENDS = ("auto", "replay", "jit")
+DEFAULT_PACKED_MB = 4096
+
+
+@contextmanager
+def using(backend, **settings):
+    """Starts with nothing pending and the counters at zero; restores the defaults afterwards."""
+    torchy.enable()
+    _runtime.configure(backend=backend, **settings)
+    torchy.stats.reset()
+    try:
+        yield
+    finally:
+        torchy.enable()
+        _runtime.configure(
+            backend="auto", verify=False, check_metadata=True, packed_mb=DEFAULT_PACKED_MB
+        )
+
+
+@contextmanager
+def eager_process():
+    """Eager on every thread, unlike torchy.disabled()."""
+    torchy.disable()
+    try:
+        yield
+    finally:
+        torchy.enable()
+
+
+def counter(name):
+    return _C.counters()[name]
+
+
+def flushes():
+    return torchy.stats.snapshot().flushes
+
+
+def start_counting():
+    """Computes what set-up left pending, so that the counters show only what follows."""
+    torchy.flush()
+    torchy.stats.reset()
+
+
+def run_eagerly(program):
+    with eager_process():
+        torch.default_generator.manual_seed(0)
+        return observe(program())
+
+
+def assert_equal(got, want, *, exact=False, tolerance=None):
+    fault = difference(observe(want), observe(got), exact=exact, tolerance=tolerance)
+    assert fault is None, fault
+
+
+def assert_like_eager(program, backend, *, exact=False, tolerance=None, deferred=1):
+    """Checks that program() returns what eager does, having deferred at least so many ops.
+
+    Returns the counters as they stood when the program returned, before its results were read.
+    """
+    want = run_eagerly(program)
+    torch.default_generator.manual_seed(0)
+    start_counting()
+    result = program()
+    counters = _C.counters()
+    assert_equal(result, want, exact=exact or backend == "replay", tolerance=tolerance)
+    assert counters["ops_deferred"] >= deferred
+    return counters
