@@ -1,0 +1,203 @@
+"""Time workloads under eager PyTorch, Torchy and torch.compile, side by side.
+
+Each mode runs in a process of its own, and the processes take turns at blocks of the same steps.
+A speed-up is the median, over the turns, of eager's time divided by the mode's. `first` is the
+time of the first three steps, whose results must agree with eager's; Torchy starts with an empty
+kernel cache. `frozen` is torch.compile with Inductor's weight freezing, for inference only.
+"""
+
+import argparse
+import importlib
+import itertools
+import json
+import math
+import multiprocessing
+import os
+import statistics
+import sys
+import tempfile
+import time
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import catalog
+from benchmarks.catalog import Workload
+from benchmarks.processes import peak_megabytes, steady_malloc
+
+MODES = ("torchy", "compile", "frozen")
+CHECKED_STEPS = 3
+BLOCK_SECONDS = 0.25
+WARM_BLOCKS = 3
+TOLERANCE = 1e-3
+PATIENCE_SECONDS = 900
+
+Figures = dict[str, Any]
+
+
+def serve(pipe: Connection, mode: str, workload: Workload, cache: str) -> None:
+    """Build one workload, send its first results, then time as many steps as asked."""
+    os.environ["TORCHY_CACHE_DIR"] = cache
+    import torch
+
+    try:
+        flush = importlib.import_module("torchy").flush if mode == "torchy" else lambda: None
+        if mode in ("compile", "frozen"):
+            from torch._inductor import config
+
+            config.fallback_random = True
+            config.freezing = mode == "frozen"
+            step = workload.build(torch.compile)
+        else:
+            step = workload.build()
+        flush()
+
+        results, first = [], 0.0
+        for _ in range(CHECKED_STEPS):
+            start = time.perf_counter()
+            values = step()
+            first += time.perf_counter() - start
+            results += [torch.as_tensor(value).detach().clone().numpy() for value in values]
+        del values
+        pipe.send((first, results))
+        while count := pipe.recv():
+            start = time.perf_counter()
+            for _ in range(count):
+                step()
+            flush()
+            pipe.send((time.perf_counter() - start) / count)
+        pipe.send(peak_megabytes())
+    except Exception as error:
+        pipe.send(RuntimeError(f"{type(error).__name__}: {error}".splitlines()[0][:160]))
+
+
+class Worker:
+    """One mode's process. After a failure it keeps the reason and answers None."""
+
+    def __init__(self, mode: str, workload: Workload, cache: str) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, other_end = context.Pipe()
+        self.process = context.Process(target=serve, args=(other_end, mode, workload, cache))
+        self.process.start()
+        other_end.close()
+        self.error: str | None = None
+        self.first, self.results = self.receive() or (None, [])
+
+    def receive(self) -> Any:
+        try:
+            answered = self.pipe.poll(PATIENCE_SECONDS)
+            reply = self.pipe.recv() if answered else RuntimeError("no answer")
+        except (EOFError, OSError):
+            reply = RuntimeError("the process died")
+        if isinstance(reply, Exception):
+            self.error = str(reply)
+            return None
+        return reply
+
+    def ask(self, steps: int) -> Any:
+        if self.error:
+            return None
+        time.sleep(0.03)  # Lets the previous process's OpenMP threads stop spinning.
+        self.pipe.send(steps)
+        return self.receive()
+
+
+def worst_error(want: list[np.ndarray], got: list[np.ndarray]) -> float:
+    if [(a.shape, a.dtype) for a in want] != [(b.shape, b.dtype) for b in got]:
+        return math.inf
+    errors = [0.0]
+    for a, b in zip(want, got, strict=True):
+        if a.size:
+            a64, b64 = a.astype(np.float64), b.astype(np.float64)
+            slack = 1 if a.dtype == np.uint8 else 0  # A pixel may round to the next level.
+            error = (np.abs(a64 - b64).max() - slack) / max(np.abs(a64).max(), 1e-30)
+            errors.append(math.inf if math.isnan(error) else float(error))
+    return max(errors)
+
+
+def measure(workload: Workload, modes: list[str], turns: int) -> dict[str, Figures]:
+    with tempfile.TemporaryDirectory() as cache:
+        workers = {mode: Worker(mode, workload, cache) for mode in ["eager", *modes]}
+        eager = workers["eager"]
+        probes = {mode: worker.ask(2) for mode, worker in workers.items()}
+        count = max(1, round(BLOCK_SECONDS / (probes["eager"] or 1)))
+        blocks = [
+            {mode: worker.ask(count) for mode, worker in workers.items()}
+            for _ in range(WARM_BLOCKS + turns)
+        ][WARM_BLOCKS:]
+        row: dict[str, Figures] = {}
+        for mode, worker in workers.items():
+            peak = worker.ask(0)
+            worker.process.kill()
+            worker.process.join()
+            if error := worker.error or eager.error:
+                row[mode] = {"error": error}
+                continue
+            row[mode] = {
+                "step_ms": 1e3 * statistics.median(block[mode] for block in blocks),
+                "speedup": statistics.median(block["eager"] / block[mode] for block in blocks),
+                "first_s": worker.first,
+                "peak_mb": peak,
+            }
+            if (off := worst_error(eager.results, worker.results)) > TOLERANCE:
+                row[mode]["error"] = f"differs from eager by {off:.1e}"
+    return row
+
+
+def describe(mode: str, figures: Figures) -> str:
+    text = mode
+    if "speedup" in figures:
+        speed = f"{figures['step_ms']:.3g} ms" if mode == "eager" else f"{figures['speedup']:.2f}x"
+        text += f" {speed} (first {figures['first_s']:.3g} s, {figures['peak_mb']:.0f} MB)"
+    return text + (f" FAILED: {figures['error']}" if "error" in figures else "")
+
+
+def summarise(group: str, mode: str, rows: list[dict[str, Figures]]) -> str:
+    # Whoever meets a failure goes back to eager, so it counts as 1.
+    gains = [1.0 if "error" in row[mode] else row[mode]["speedup"] for row in rows]
+    mean = statistics.geometric_mean(gains)
+    return f"{group} {mode} geomean {mean:.2f}x, worst {min(gains):.2f}x"
+
+
+def parse_modes(text: str) -> list[str]:
+    modes = text.split(",")
+    if not set(modes) <= set(MODES):
+        raise argparse.ArgumentTypeError(f"use a comma-separated list of {', '.join(MODES)}")
+    return modes
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("names", nargs="*", help="parts of names such as arrays.nbody")
+    parser.add_argument("--modes", type=parse_modes, default=["torchy"], help=",".join(MODES))
+    parser.add_argument("--turns", type=int, default=7, help="timed blocks per mode")
+    parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    parser.add_argument(
+        "--stock-malloc", action="store_true", help="leave malloc untuned; repeat such runs"
+    )
+    args = parser.parse_args()
+    if args.turns < 1:
+        parser.error("--turns must be at least 1")
+    if not args.stock_malloc:
+        steady_malloc()
+
+    table, summary = {}, []
+    for group, workloads in itertools.groupby(catalog.find(args.names), lambda w: w.group):
+        modes = [mode for mode in args.modes if mode != "frozen" or group.endswith("inference")]
+        rows = []
+        for workload in workloads:
+            row = table[workload.label] = measure(workload, modes, args.turns)
+            rows.append(row)
+            columns = " | ".join(describe(mode, figures) for mode, figures in row.items())
+            print(f"{workload.label}: {columns}", flush=True)
+            if args.json:
+                args.json.write_text(json.dumps(table, indent=1))
+        summary += [summarise(group, mode, rows) for mode in modes]
+    print("; ".join(summary))
+    return int(any("error" in row.get("torchy", {}) for row in table.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
