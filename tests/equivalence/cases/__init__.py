@@ -1,0 +1,1 @@
+"""Programs whose every observation must be the same under Torchy as under eager PyTorch."""
