@@ -19,11 +19,16 @@ struct Packed {
   ~Packed();
 
   // The packed values, or null unless they were packed in this layout.
-  const float* find(const Layout& layout) const { return layout == layout_ ? data_ : nullptr; }
+  const float* find(const Layout& layout) const {
+    return is_filled_ && layout == layout_ ? data_ : nullptr;
+  }
 
   // Room for `count` floats, which the caller must fill. Null when the budget or the memory is
   // used up, or when another layout is held: a weight never costs more than one copy.
   float* reserve(const Layout& layout, size_t count);
+
+  // Declares the reserved room filled, so that a fill cut short by an exception is never found.
+  void publish() { is_filled_ = true; }
 
   size_t bytes() const { return bytes_; }
 
@@ -31,6 +36,7 @@ struct Packed {
   Layout layout_{};
   float* data_ = nullptr;
   size_t bytes_ = 0;
+  bool is_filled_ = false;
 };
 
 // Lowering the limit frees nothing; it only stops further packing.

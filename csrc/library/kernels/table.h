@@ -1,0 +1,123 @@
+// The innermost loops, compiled once per instruction set and chosen at run time.
+//
+// Every stride and offset counts floats. Operands may lie at any byte address.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+
+namespace torchy::library {
+
+constexpr int kMaxTileRows = 8;
+constexpr int kMaxTileStrips = 4;
+constexpr int kMaxDepthwisePixels = 7;
+
+// An Epilogue as raw pointers, which are null where a step is absent.
+struct Finish {
+  const float* scale = nullptr;
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  // The same steps for the part of the output that starts in `column`, `offset` floats in.
+  Finish at(int64_t column, int64_t offset) const {
+    return {scale != nullptr ? scale + column : nullptr, bias != nullptr ? bias + column : nullptr,
+            residual != nullptr ? residual + offset : nullptr, low, high};
+  }
+};
+
+struct Matrix {
+  const float* data;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  Matrix at(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+  }
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
+};
+
+// A matrix cut into strips of columns, each one vector wide. The last strip is a whole vector.
+struct Strips {
+  const float* data;
+  int64_t row_stride;
+  int64_t strip_stride;
+};
+
+// Memory to fetch while computing. Each of the next `streams` tiles walks one stream, a step for
+// each step of its sum.
+struct Lookahead {
+  const float* data;
+  int64_t step;
+  int64_t stream_stride;
+  int64_t streams;
+};
+
+// One block of the sum, for a column of register tiles. The terms of a row of the left operand
+// come in runs: term t of run r is rows[row][run_offsets[r] + run_shift + t * term_stride].
+struct TileColumn {
+  const float* const* rows;
+  const int64_t* run_offsets;
+  int64_t run_shift;
+  int64_t run_count;
+  int64_t run_length;
+  int64_t term_stride;
+  Strips right;
+  float* out;
+  int64_t out_stride;
+  int last_lanes;  // of the last strip
+  bool is_first;   // otherwise `out` holds the sum of the earlier blocks
+  bool is_last;
+  Finish finish;
+  Lookahead lookahead;
+};
+
+// Neighbouring output pixels whose windows have the same taps inside the image.
+struct DepthwiseSpan {
+  const float* input;   // the first such tap of the first pixel
+  const float* weight;  // that tap's weights; a tap's channels are contiguous
+  float* out;
+  int64_t channels;
+  int64_t tap_rows;
+  int64_t tap_columns;
+  int64_t input_pixel_stride;
+  int64_t input_tap_row_stride;
+  int64_t input_tap_column_stride;
+  int64_t weight_tap_row_stride;
+  int64_t weight_tap_column_stride;
+  Finish finish;
+};
+
+struct Kernels {
+  // Computes `tiles` tiles, starting `first_row` rows into the column.
+  using Tiles = void (*)(TileColumn& column, int64_t first_row, int64_t tiles);
+  using Depthwise = void (*)(const DepthwiseSpan& span);
+
+  int lanes;
+  int max_strips;
+  std::array<int, kMaxTileStrips> max_rows;                           // by strips - 1
+  std::array<std::array<Tiles, kMaxTileRows>, kMaxTileStrips> tiles;  // by strips - 1, rows - 1
+  std::array<Depthwise, kMaxDepthwisePixels> depthwise;               // by pixels - 1
+
+  // Copies a matrix into strips, filling up the last with zeros.
+  void (*pack)(const Matrix& source, int64_t rows, int64_t columns, float* target,
+               int64_t row_stride, int64_t strip_stride);
+  // out[j] = finish(vector . column j), where `vector` and each column are contiguous.
+  void (*dots)(const float* vector, const Matrix& matrix, int64_t rows, int64_t columns, float* out,
+               const Finish& finish);
+  // out = finish(the sum of `count` rows of `length` floats that lie `stride` apart).
+  void (*add_rows)(const float* rows, int64_t count, int64_t stride, int64_t length, float* out,
+                   const Finish& finish);
+};
+
+// The kernels of the best instruction set that ATen uses on this CPU, or null if it has none.
+const Kernels* host_kernels();
+
+#ifdef __x86_64__
+Kernels avx2_kernels();
+Kernels avx512_kernels();
+#endif
+
+}  // namespace torchy::library

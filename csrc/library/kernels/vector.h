@@ -1,0 +1,94 @@
+// What the kernels share. Each is a template over an instruction set `Isa`, which supplies:
+//
+//   Vector, Mask, kLanes      a register of floats, and a choice of its lanes
+//   kMaxStrips, kMaxRows      the tiles whose sums fit in its registers
+//   load, store               unaligned; a masked load reads zeros in the other lanes
+//   max(a, b), min(a, b)      `b` when either is NaN
+//   evens(a, b), odds(a, b)   every second lane of `a`, then of `b`
+#pragma once
+
+#include <cstring>
+#include <limits>
+
+#include "library/kernels/table.h"
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define TORCHY_UNROLL _Pragma("GCC unroll 16")
+#define TORCHY_INLINE [[gnu::always_inline]] inline
+
+namespace torchy::library {
+
+template <class Isa>
+TORCHY_INLINE typename Isa::Vector broadcast(const float* from) {
+  float value = 0;
+  std::memcpy(&value, static_cast<const void*>(from), sizeof value);
+  return Isa::splat(value);
+}
+
+template <class Isa>
+TORCHY_INLINE typename Isa::Vector load_lanes(const float* from, int64_t lanes) {
+  return lanes >= Isa::kLanes ? Isa::load(from) : Isa::load(from, Isa::first_lanes(lanes));
+}
+
+template <class Isa>
+TORCHY_INLINE void store_lanes(float* to, typename Isa::Vector value, int64_t lanes) {
+  if (lanes >= Isa::kLanes) {
+    Isa::store(to, value);
+  } else {
+    Isa::store(to, value, Isa::first_lanes(lanes));
+  }
+}
+
+// Applies an epilogue to one vector of columns in `Rows` rows that lie `row_stride` apart.
+template <class Isa, int Rows>
+TORCHY_INLINE void apply(const Finish& finish, typename Isa::Vector (&sums)[Rows], int64_t column,
+                         int64_t offset, int64_t row_stride, int64_t lanes) {
+  if (finish.scale != nullptr) {
+    const auto scale = load_lanes<Isa>(finish.scale + column, lanes);
+    const auto bias =
+        finish.bias != nullptr ? load_lanes<Isa>(finish.bias + column, lanes) : Isa::splat(-0.0F);
+    TORCHY_UNROLL
+    for (auto& sum : sums) {
+      sum = Isa::fma(sum, scale, bias);
+    }
+  } else if (finish.bias != nullptr) {
+    const auto bias = load_lanes<Isa>(finish.bias + column, lanes);
+    TORCHY_UNROLL
+    for (auto& sum : sums) {
+      sum += bias;
+    }
+  }
+  if (finish.residual != nullptr) {
+    TORCHY_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      sums[row] += load_lanes<Isa>(finish.residual + offset + row * row_stride, lanes);
+    }
+  }
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  if (finish.low != -kInfinity || finish.high != kInfinity) {
+    TORCHY_UNROLL
+    for (auto& sum : sums) {
+      sum = Isa::min(Isa::splat(finish.high), Isa::max(Isa::splat(finish.low), sum));
+    }
+  }
+}
+
+template <class Isa, int Rows>
+TORCHY_INLINE void store_rows(float* to, const typename Isa::Vector (&values)[Rows],
+                              int64_t row_stride, int64_t lanes) {
+  TORCHY_UNROLL
+  for (int row = 0; row < Rows; ++row) {
+    store_lanes<Isa>(to + row * row_stride, values[row], lanes);
+  }
+}
+
+// Prefetches never fault, so the address may lie outside any object; hence the integers.
+inline uintptr_t address_of(const float* data, int64_t offset) {
+  return reinterpret_cast<uintptr_t>(data) + static_cast<uintptr_t>(offset) * sizeof(float);
+}
+
+TORCHY_INLINE void prefetch_to_l2(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+}  // namespace torchy::library
