@@ -1,0 +1,1 @@
+"""Flush profiles of the benchmark workloads. See `python -m stats.flushes --help`."""

@@ -1,0 +1,91 @@
+"""The public switches and flushes, and what the import turns on."""
+
+import torch
+from torch.utils._contextlib import _NoParamDecoratorContextManager
+
+from torchy import _C, settings
+
+_SETTINGS = settings.current()
+
+
+def start() -> None:
+    """Make the process lazy, unless TORCHY=0."""
+    if not _SETTINGS.enabled:
+        return
+    from torchy import _runtime
+
+    if _SETTINGS.report is not None:
+        _request_report(_SETTINGS.report)
+    _runtime.install(_SETTINGS)
+
+
+def _request_report(destination: str) -> None:
+    from torchy.stats import output
+
+    if destination == settings.REPORT_TO_STDERR:
+        output.report_at_exit(None)
+        return
+    try:
+        output.check_destination(destination)
+    except output.ReportError as error:
+        raise output.ReportError(f"TORCHY_REPORT: {error}") from None
+    output.report_at_exit(destination)
+
+
+def enable() -> None:
+    """Turn lazy mode on for the process. Under TORCHY=0 this does nothing."""
+    if _SETTINGS.enabled:
+        _C.set_enabled(True)
+
+
+def disable() -> None:
+    """Turn lazy mode off for the process. Pending tensors stay valid."""
+    if _SETTINGS.enabled:
+        _C.set_enabled(False)
+
+
+def is_enabled() -> bool:
+    """Whether lazy mode is on."""
+    return _SETTINGS.enabled and _C.is_enabled()
+
+
+# Sharing torch.no_grad's base class makes these decorate as it does, generators included.
+class disabled(_NoParamDecoratorContextManager):
+    """Run this thread eagerly inside a `with` block or a decorated function."""
+
+    def __enter__(self) -> None:
+        _C.nest_eager(1)
+
+    def __exit__(self, *exception: object) -> None:
+        _C.nest_eager(-1)
+
+
+class strict(_NoParamDecoratorContextManager):
+    """Raise FlushError at any implicit flush inside a `with` block or a decorated function."""
+
+    def __enter__(self) -> None:
+        _C.nest_strict(1)
+
+    def __exit__(self, *exception: object) -> None:
+        _C.nest_strict(-1)
+
+
+def flush(*tensors: torch.Tensor) -> None:
+    """Compute these tensors or, given none, everything that is pending."""
+    for tensor in tensors:
+        _check_tensor("flush", tensor)
+    if tensors:
+        _C.flush(tensors)
+    else:
+        _C.flush_all()
+
+
+def is_pending(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's value has yet to be computed. Never flushes."""
+    _check_tensor("is_pending", tensor)
+    return _C.is_pending(tensor)
+
+
+def _check_tensor(function: str, value: object) -> None:
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"torchy.{function}() expected a tensor, but got {type(value).__name__}")

@@ -1,0 +1,31 @@
+"""The `torchy` command."""
+
+import sys
+
+from torchy import settings
+from torchy._loading import BuildError
+from torchy.cli import arguments, bench, cache, report, run
+
+_USAGE_ERROR = 2
+_INTERRUPTED = 130
+
+
+def main() -> int:
+    try:
+        options = arguments.parse(sys.argv[1:])
+        settings.current()  # A bad variable is reported here, before anything has run.
+        match options.command:
+            case "run":
+                run.run(options.program, options.report, options.verify)
+            case "bench":
+                return bench.bench(options.program)
+            case "report":
+                report.report(options.files, options.output)
+            case "cache":
+                cache.cache(clear=options.clear or options.action == "clear")
+    except (arguments.UsageError, settings.SettingError, BuildError, OSError) as error:
+        print(f"torchy: {error}", file=sys.stderr)
+        return _USAGE_ERROR
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

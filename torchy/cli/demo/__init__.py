@@ -1,0 +1,1 @@
+"""Ordinary PyTorch scripts for `torchy bench`. None of them knows about Torchy."""

@@ -1,0 +1,21 @@
+"""`torchy report`: render a saved report, or compare two."""
+
+import io
+import sys
+from pathlib import Path
+
+from torchy._loading import load_extension
+from torchy.cli.arguments import UsageError
+
+
+def report(files: list[Path], destination: Path | None) -> None:
+    load_extension()
+    from torchy.stats import output
+
+    try:
+        text = output.render_saved(files, destination)
+    except output.ReportError as error:
+        raise UsageError(str(error)) from None
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Source lines may hold any letter.
+    sys.stdout.write(text)

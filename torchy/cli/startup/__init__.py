@@ -1,0 +1,1 @@
+"""The folder that `torchy run` and `torchy bench` put on PYTHONPATH."""
