@@ -71,7 +71,7 @@ FITS = [
         "expm1(x) = x + x**2 * P(x)",
         lambda x: (mp.expm1(x) - x) / x**2,
         lambda x: abs(x**2 / mp.expm1(x)),
-        both((5, 11), -0.3467, 0.3467),
+        both((5, 10), -0.3467, 0.3467),
     ),
     Fit(
         "EXP2",
@@ -85,7 +85,7 @@ FITS = [
         "log(1 + x) = x + x**2 * P(x)",
         lambda x: (mp.log1p(x) - x) / x**2,
         lambda x: abs(x**2 / mp.log1p(x)),
-        both((8, 21), -0.25, 0.5),
+        both((8, 20), -0.25, 0.5),
     ),
     Fit(
         "LOG_PAIR",

@@ -1,0 +1,82 @@
+"""Quotients and remainders, with eager's bits."""
+
+import math
+import operator
+
+from torchy.compiler.math.floats import FRACTION_BITS, copysign, floor, fma, select, trunc
+from torchy.compiler.math.scalar import patch_fmod
+from torchy.compiler.ops.entry import Lowering, Pointwise, scaling, widened
+from torchy.compiler.vector import Value
+
+
+def _truncated_quotient(a: Value, b: Value) -> Value:
+    """The runtime keeps divisors of 0 and -1 away; they are replaced so that none can trap."""
+    b = select(b.eq(0) | b.eq(-1) if b.is_signed else b.eq(0), 1, b)
+    if a.dtype == "int64":
+        return a.binary("sdiv", b)
+    # No vector unit divides integers, but these floats have bits to spare.
+    exact = "float64" if a.dtype == "int32" else "float32"
+    return (a.to(exact) / b.to(exact)).convert("fptosi", "int32").to(a.dtype)
+
+
+def _fmod(a: Value, b: Value) -> Value:
+    if not a.is_float:
+        return a - _truncated_quotient(a, b) * b
+    size, divisor = abs(a), abs(b)
+    count = trunc(size / divisor)
+    rest = fma(-count, divisor, size)
+    rest = select(rest < 0, rest + divisor, rest)
+    inexact = (count >= 2.0 ** FRACTION_BITS[a.dtype]) & (size < math.inf) & (divisor > 0)
+    rest = patch_fmod(inexact, rest, size, divisor)
+    return select(size < divisor, a, copysign(rest, a))
+
+
+def _has_other_sign(rest: Value, b: Value) -> Value:
+    return rest.ne(0) & ((rest < 0) ^ (b < 0))
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    rest = _fmod(a, b)
+    return select(_has_other_sign(rest, b), rest + b, rest)
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    if not a.is_float:
+        quotient = _truncated_quotient(a, b)
+        return select(_has_other_sign(a - quotient * b, b), quotient - 1, quotient)
+    rest = _fmod(a, b)
+    quotient = (a - rest) / b
+    quotient = select(_has_other_sign(rest, b), quotient - 1, quotient)
+    whole = floor(quotient)
+    whole = select(quotient - whole > 0.5, whole + 1, whole)
+    plain = a / b
+    return select(b.eq(0), plain, select(quotient.eq(0), copysign(plain.like(0), plain), whole))
+
+
+def _divide(a: Value, b: Value, rounding_mode: str | None) -> Value:
+    if rounding_mode == "floor":
+        return _floor_divide(a, b)
+    if rounding_mode == "trunc":
+        return trunc(a / b) if a.is_float else _truncated_quotient(a, b)
+    return a / b
+
+
+def _whole(lower: Lowering, cost: int, dtypes: str) -> Pointwise:
+    return Pointwise(lower, cost, dtypes=dtypes, divisor="other")
+
+
+# With half types, eager rounds the steps of a whole quotient differently from one element to the
+# next, and a difference is then a whole unit.
+OPS = {
+    "div.Tensor": Pointwise(scaling(operator.truediv), 4, dtypes="hf"),
+    "div.Scalar": Pointwise(scaling(operator.truediv), 4, dtypes="hf"),
+    "div.Tensor_mode": _whole(widened(_divide), 30, "if"),
+    "div.Scalar_mode": _whole(widened(_divide), 30, "if"),
+    "floor_divide": _whole(widened(_floor_divide), 40, "if"),
+    "floor_divide.Scalar": _whole(widened(_floor_divide), 40, "if"),
+    "fmod.Tensor": _whole(widened(_fmod), 20, "ihf"),
+    "fmod.Scalar": _whole(widened(_fmod), 20, "ihf"),
+    "remainder.Tensor": _whole(widened(_remainder), 25, "ihf"),
+    "remainder.Scalar": _whole(widened(_remainder), 25, "ihf"),
+    "remainder.Scalar_Tensor": _whole(widened(_remainder), 25, "hf"),
+}
