@@ -55,7 +55,9 @@ class Window:
     @staticmethod
     def contiguous(value: int, dtype: torch.dtype, sizes: Shape) -> "Window":
         strides = contiguous_strides(sizes)
-        return Window.of(dict(value=value, dtype=dtype, offset=0, sizes=sizes, strides=strides))
+        return Window.of(
+            {"value": value, "dtype": dtype, "offset": 0, "sizes": sizes, "strides": strides}
+        )
 
     @property
     def numel(self) -> int:
