@@ -1,0 +1,259 @@
+"""Writes the code of a description's values at given points, and the loops that reduce them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from torchy.compiler import ops, registers
+from torchy.compiler.arguments import Arguments
+from torchy.compiler.arrays import Array
+from torchy.compiler.description import Description, Instruction
+from torchy.compiler.points import (
+    Point,
+    Run,
+    Stepping,
+    distinct,
+    moved,
+    nest,
+    projected,
+    runs,
+    unrolled,
+)
+from torchy.compiler.reductions import Reducer, Term, reducer_for
+from torchy.compiler.scopes import Int, ScopedBuilder, State, Variable
+from torchy.compiler.vector import Value
+
+_UNROLLED_BLOCK = 4  # Terms per partial where there is no loop.
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    """One reduction, at one point of the axes that it keeps."""
+
+    number: int
+    point: Point
+    reducer: Reducer
+    lanes: int
+    total: Variable
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A traversal of some axes, from each of several points at once."""
+
+    axes: list[int]
+    points: list[Point]
+    accumulators: list[Accumulator]
+    stepping: Stepping = Stepping()
+    finish_step: Callable[[list[Point]], None] = lambda points: None
+
+
+class Evaluator:
+    def __init__(
+        self, builder: ScopedBuilder, description: Description, arguments: Arguments
+    ) -> None:
+        self.builder = builder
+        self.description = description
+        self.arguments = arguments
+        self.copies: dict[int, Array] = {}  # Values to be read from the kernel's own memory.
+        self.row_scope = builder.prologue  # Where the results of row reductions are.
+        self._values: dict[tuple[int, Point], Value] = {}
+        self._reductions = {
+            number for number, item in enumerate(description.code) if item.opcode == "reduce"
+        }
+
+    def value(self, number: int, point: Point) -> Value:
+        return self._values[self._key(number, point)]
+
+    def compute(self, roots: Iterable[int], points: Sequence[Point]) -> None:
+        """Points advance together, so that independent instructions end up side by side."""
+        for number in self.description.cone(roots, self._reductions.union(self.copies)):
+            instruction = self.description.code[number]
+            needed = [
+                point
+                for point in distinct(points, instruction.axes)
+                if self._key(number, point) not in self._values
+            ]
+            if needed and instruction.opcode == "reduce" and number not in self.copies:
+                self._reduce_nested(number, needed)
+                continue
+            for point in needed:
+                self._values[self._key(number, point)] = self._evaluate(number, point)
+
+    def accumulators(self, number: int, points: Sequence[Point], lanes: int) -> list[Accumulator]:
+        reducer = self._reducer(self.description.code[number])
+        return [
+            Accumulator(number, point, reducer, lanes, Variable(reducer.empty_total(lanes)))
+            for point in distinct(points, self.description.code[number].axes)
+        ]
+
+    def conclude(self, accumulator: Accumulator) -> None:
+        result = accumulator.reducer.result(accumulator.total.state)
+        self._values[self._key(accumulator.number, accumulator.point)] = result
+
+    def sweep(self, sweep: Sweep) -> None:
+        looped = self.description.unbaked(sweep.axes)
+        if not looped:
+            self._sweep_unrolled(sweep)
+            return
+        builder = self.builder
+        totals = [accumulator.total for accumulator in sweep.accumulators]
+        block = min(
+            (item.reducer.block for item in sweep.accumulators if item.reducer.block), default=0
+        )
+        for place in nest(builder, sweep.points[0], self.arguments.extents(looped[:-1]), totals):
+            for run in runs(builder, 0, self.arguments.extent(looped[-1]), sweep.stepping):
+                with run.guard(totals):
+                    if not block or run.is_tail:
+                        self._sweep_block(sweep, place, run, run.start, run.stop)
+                        continue
+                    length = block * run.stepping.step
+                    with builder.loop(run.start, run.stop, length, totals) as start:
+                        stop = builder.minimum(builder.add(start, length), run.stop)
+                        self._sweep_block(sweep, place, run, start, stop)
+
+    def _key(self, number: int, point: Point) -> tuple[int, Point]:
+        return number, projected(point, self.description.code[number].axes)
+
+    def _evaluate(self, number: int, point: Point) -> Value:
+        instruction = self.description.code[number]
+        if number in self.copies:
+            return self.copies[number].load(point)
+        if instruction.opcode == "load":
+            return self.arguments.array(instruction.slot).load(point)
+        if instruction.opcode == "index":
+            return self.arguments.index(instruction.slot, point)
+        if instruction.opcode == "scalar":
+            return self.arguments.scalar(instruction.slot)
+        arguments = [
+            self.value(item["value"], point) if isinstance(item, dict) else item
+            for item in instruction.arguments
+        ]
+        result = ops.apply(
+            self.builder, instruction.name, instruction.dtype, instruction.compute, arguments
+        )
+        # An op may hand back its operand, but its result is a tensor and never a Python scalar.
+        return Value(self.builder, result.ref, result.dtype, result.lanes, number=result.number)
+
+    def _reducer(self, instruction: Instruction) -> Reducer:
+        description = self.description
+        nested = instruction.nested_axis
+        looped = description.unbaked(description.inner if nested is None else [nested])
+        dtype, index_stride = instruction.dtype, None
+        if len(instruction.operands) == 2:
+            value, index = (description.code[operand] for operand in instruction.operands)
+            dtype = value.dtype
+            if looped:
+                index_stride = description.buffers[index.slot].strides[looped[-1]]
+        short = nested is not None or not looped
+        return reducer_for(
+            self.builder, instruction.name, dtype, short=short, index_stride=index_stride
+        )
+
+    def _reduce_nested(self, number: int, points: list[Point]) -> None:
+        builder, vector = self.builder, self.description.vector
+        instruction = self.description.code[number]
+        assert instruction.nested_axis is not None, "a row reduction is used before its pass"
+        home = builder.deepest([points[0][axis].counter for axis in instruction.axes])
+        if instruction.level and self.row_scope.depth > home.depth:
+            home = self.row_scope
+        lanes = points[0][vector].lanes if vector in instruction.axes else 1
+        with builder.inside(home):
+            accumulators = self.accumulators(number, points, lanes)
+            self.sweep(Sweep([instruction.nested_axis], points, accumulators))
+        for accumulator in accumulators:
+            self.conclude(accumulator)
+
+    def _compute_terms(self, sweep: Sweep, points: list[Point]) -> None:
+        roots = set()
+        for accumulator in sweep.accumulators:
+            operands = self.description.code[accumulator.number].operands
+            roots.update(operands[:1] if accumulator.reducer.counts_steps else operands)
+        self.compute(roots, points)
+
+    def _term(self, accumulator: Accumulator, point: Point, distance: Value | None) -> Term:
+        def widened(operand: int) -> Value:
+            return self.builder.broadcast(self.value(operand, point), accumulator.lanes)
+
+        value, *index = self.description.code[accumulator.number].operands
+        if accumulator.reducer.counts_steps:
+            return Term(widened(value), distance=distance)
+        return Term(widened(value), *map(widened, index))
+
+    def _sweep_unrolled(self, sweep: Sweep) -> None:
+        rows = {point: unrolled(self.description, point, sweep.axes) for point in sweep.points}
+        points = [point for row in rows.values() for point in row]
+        self._compute_terms(sweep, points)
+        for accumulator in sweep.accumulators:
+            reducer = accumulator.reducer
+            partials: list[State] = []
+            for count, point in enumerate(rows[accumulator.point]):
+                term = self._term(accumulator, point, None)
+                if count % _UNROLLED_BLOCK == 0:
+                    partials.append(reducer.first_partial(term))
+                else:
+                    partials[-1] = reducer.update(partials[-1], term)
+            accumulator.total.state = reducer.subtotal(partials, [])
+        sweep.finish_step(points)
+
+    def _step_points(
+        self, sweep: Sweep, point: Point, place: Point, run: Run, counter: Int
+    ) -> list[Point]:
+        """The points that one step visits from `point`, with the enclosing loops at `place`."""
+        *enclosing, innermost = self.description.unbaked(sweep.axes)
+        for axis in enclosing:
+            point = moved(point, axis, place[axis])
+        return [
+            visited
+            for position in run.positions(counter)
+            for visited in unrolled(self.description, moved(point, innermost, position), sweep.axes)
+        ]
+
+    def _sweep_block(self, sweep: Sweep, place: Point, run: Run, start: Int, stop: Int) -> None:
+        builder = self.builder
+        firsts = {
+            point: self._step_points(sweep, point, place, run, start) for point in sweep.points
+        }
+        partials = [
+            [Variable(item.reducer.empty_partial(item.lanes)) for _ in firsts[item.point]]
+            for item in sweep.accumulators
+        ]
+        carried = [partial for group in partials for partial in group]
+        with builder.loop(start, stop, run.stepping.step, carried) as counter:
+            rows = {
+                point: self._step_points(sweep, point, place, run, counter)
+                for point in sweep.points
+            }
+            points = [point for row in rows.values() for point in row]
+            self._compute_terms(sweep, points)
+            for accumulator, group in zip(sweep.accumulators, partials, strict=True):
+                distance = None
+                if accumulator.reducer.counts_steps:
+                    distance = builder.uniform(builder.subtract(counter, start)).to("int32")
+                for partial, point in zip(group, rows[accumulator.point], strict=True):
+                    term = self._term(accumulator, point, distance)
+                    updated = accumulator.reducer.update(partial.state, term)
+                    partial.state = self._only_existing_lanes(sweep, point, updated, partial.state)
+            sweep.finish_step(points)
+        for accumulator, group in zip(sweep.accumulators, partials, strict=True):
+            self._fold(accumulator, group, firsts[accumulator.point])
+
+    def _only_existing_lanes(self, sweep: Sweep, point: Point, new: State, old: State) -> State:
+        vector = self.description.vector
+        if vector not in sweep.axes:
+            return new  # Lanes do not mix, and those that do not exist are never stored.
+        mask = registers.first_lanes(self.builder, point[vector].remaining, point[vector].lanes)
+        if mask is None:
+            return new
+        return tuple(self.builder.select(mask, *pair) for pair in zip(new, old, strict=True))
+
+    def _fold(
+        self, accumulator: Accumulator, partials: list[Variable], firsts: list[Point]
+    ) -> None:
+        reducer = accumulator.reducer
+        first_indices = []
+        if reducer.counts_steps:
+            code = self.description.code
+            slot = code[code[accumulator.number].operands[1]].slot
+            first_indices = [self.arguments.index(slot, point) for point in firsts]
+        subtotal = reducer.subtotal([partial.state for partial in partials], first_indices)
+        accumulator.total.state = reducer.merge(accumulator.total.state, subtotal)

@@ -1,0 +1,185 @@
+"""Writes a kernel's function: the loops over its outer axes, its passes and its stores."""
+
+from collections.abc import Iterator, Sequence
+
+from torchy.compiler import registers
+from torchy.compiler.arguments import Arguments
+from torchy.compiler.arrays import Array
+from torchy.compiler.description import Description
+from torchy.compiler.evaluator import Accumulator, Evaluator, Sweep
+from torchy.compiler.machine import ENTRY_POINT
+from torchy.compiler.plan import Pass, Plan
+from torchy.compiler.points import ORIGIN, Point, distinct, moved, nest, steps, unrolled
+from torchy.compiler.scopes import Int, ScopedBuilder
+from torchy.compiler.targets import Target
+from torchy.compiler.tiles import tiled_steps
+
+_SCRATCH_PADDING = 64  # Scratch has room for the vector axis rounded up to this.
+_FIELD_BYTES = 8  # A total has at most two fields.
+
+
+def generate(text: str, target: Target) -> str:
+    builder = ScopedBuilder(target)
+    _Generator(builder, Description(text)).write()
+    body = [line if line.endswith(":") else f"  {line}" for line in builder.lines]
+    # Without these attributes, LLVM splits 512-bit vectors in two.
+    bits = target.register_bytes * 8
+    attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+    lines = [
+        f'target triple = "{target.triple}"',
+        f"define void @{ENTRY_POINT}(ptr noalias readonly %args) {attributes} {{",
+        *body,
+        "  ret void",
+        "}",
+        *sorted(builder.declarations),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+class _Generator:
+    def __init__(self, builder: ScopedBuilder, description: Description) -> None:
+        self.builder = builder
+        self.description = description
+        self.plan = Plan(description, builder.target)
+        self.arguments = Arguments(builder, description)
+        self.evaluator = Evaluator(builder, description, self.arguments)
+
+    def write(self) -> None:
+        if self.description.split and self.plan.passes:
+            self._write_split(self.plan.passes[0])
+            return
+        kept = self._lay_out_kept_values()
+        for points in self._outer_steps():
+            for one_pass in self.plan.passes:
+                for accumulator in self._make_pass(one_pass, points, kept):
+                    self.evaluator.conclude(accumulator)
+            self._store(self.plan.outer_stores, points)
+
+    def _outer_steps(self) -> Iterator[list[Point]]:
+        """Write the outer loops, yielding the points of a step inside each innermost one."""
+        for points in self._unbaked_outer_steps():
+            self.evaluator.row_scope = self.builder.scope
+            outer = self.description.outer
+            yield [item for point in points for item in unrolled(self.description, point, outer)]
+
+    def _unbaked_outer_steps(self) -> Iterator[list[Point]]:
+        builder, description = self.builder, self.description
+        vector, stepping = description.vector, self.plan.outer_stepping
+        plain = [axis for axis in description.unbaked(description.outer) if axis != vector]
+        tile = description.tile if description.tile in plain and not description.inner else None
+        extents = self.arguments.extents([axis for axis in plain if axis != tile])
+        for point in nest(builder, (ORIGIN,) * len(description.axes), extents):
+            if description.row_mode:
+                yield [point]
+            elif tile is not None:
+                yield from tiled_steps(self.evaluator, point, tile, stepping)
+            else:
+                for positions in steps(builder, 0, self.arguments.extent(vector), stepping):
+                    yield [moved(point, vector, position) for position in positions]
+
+    def _accumulators(self, one_pass: Pass, points: list[Point], lanes: int) -> list[Accumulator]:
+        return [
+            accumulator
+            for number in one_pass.reductions
+            for accumulator in self.evaluator.accumulators(number, points, lanes)
+        ]
+
+    def _make_pass(
+        self, one_pass: Pass, points: list[Point], kept: dict[int, Array]
+    ) -> list[Accumulator]:
+        evaluator = self.evaluator
+
+        def finish_step(visited: list[Point]) -> None:
+            evaluator.compute(one_pass.keeps, visited)
+            for number in one_pass.keeps:
+                places = distinct(visited, self.description.code[number].axes)
+                kept[number].store({point: evaluator.value(number, point) for point in places})
+            self._store(one_pass.stores, visited)
+
+        accumulators = self._accumulators(one_pass, points, self.plan.lanes)
+        inner = self.description.inner
+        evaluator.sweep(Sweep(inner, points, accumulators, one_pass.stepping, finish_step))
+        evaluator.copies.update({number: kept[number] for number in one_pass.keeps})
+        if self.description.row_mode:
+            for accumulator in accumulators:
+                accumulator.total.state = accumulator.reducer.collapse(accumulator.total.state)
+        return accumulators
+
+    def _store(self, numbers: Sequence[int], points: list[Point]) -> None:
+        """Every load comes before the first store, which may overwrite it."""
+        stores = [self.description.code[number] for number in numbers]
+        self.evaluator.compute([store.operands[0] for store in stores], points)
+        for store in stores:
+            values = {
+                point: self.evaluator.value(store.operands[0], point)
+                for point in distinct(points, store.axes)
+            }
+            self.arguments.array(store.slot).store(values)
+
+    def _scratch_layout(self, axes: Sequence[int]) -> tuple[tuple[Int, ...], Int]:
+        """Dense strides over some axes with the vector axis fastest, and the number of elements."""
+        builder, vector = self.builder, self.description.vector
+        strides: list[Int] = [0] * len(self.description.axes)
+        elements: Int = 1
+        for axis in sorted(axes, key=lambda axis: axis != vector):
+            extent = self.arguments.extent(axis)
+            if axis == vector:
+                padded = builder.add(extent, _SCRATCH_PADDING - 1)
+                extent = builder.round_down(padded, _SCRATCH_PADDING)
+            strides[axis] = elements
+            elements = builder.multiply(elements, extent)
+        return tuple(strides), elements
+
+    def _lay_out_kept_values(self) -> dict[int, Array]:
+        builder, description = self.builder, self.description
+        within_row = {*description.inner, *description.baked(description.outer)}
+        arrays = {}
+        address = self.arguments.scratch()
+        for one_pass in self.plan.passes:
+            for number in one_pass.keeps:
+                dtype, axes = description.code[number].dtype, description.code[number].axes
+                strides, elements = self._scratch_layout([a for a in axes if a in within_row])
+                vector = description.vector
+                arrays[number] = Array(builder, dtype, address, strides, vector, padded=True)
+                address = registers.advance(builder, address, dtype, elements)
+        return arrays
+
+    def _write_split(self, only_pass: Pass) -> None:
+        builder, arguments = self.builder, self.arguments
+        with builder.when(builder.less(arguments.stage(), 1)):
+            for points in self._outer_steps():
+                for accumulator in self._make_pass(only_pass, points, {}):
+                    arrays = self._saved_total(only_pass, accumulator, arguments.scratch())
+                    for array, value in zip(arrays, accumulator.total.state, strict=True):
+                        array.store({accumulator.point: value})
+        with builder.when(builder.less(0, arguments.stage())):
+            for points in self._outer_steps():
+                self._combine_parts(only_pass, points)
+                self._store(self.plan.outer_stores, points)
+
+    def _combine_parts(self, only_pass: Pass, points: list[Point]) -> None:
+        builder = self.builder
+        lanes = 1 if self.description.row_mode else self.plan.lanes
+        accumulators = self._accumulators(only_pass, points, lanes)
+        totals = [accumulator.total for accumulator in accumulators]
+        with builder.loop(0, self.arguments.parts(), 1, totals) as part:
+            shift = builder.multiply(part, self.arguments.part_bytes())
+            scratch = registers.advance(builder, self.arguments.scratch(), "uint8", shift)
+            for accumulator in accumulators:
+                arrays = self._saved_total(only_pass, accumulator, scratch)
+                saved = tuple(array.load(accumulator.point) for array in arrays)
+                accumulator.total.state = accumulator.reducer.merge(accumulator.total.state, saved)
+        for accumulator in accumulators:
+            self.evaluator.conclude(accumulator)
+
+    def _saved_total(self, only_pass: Pass, accumulator: Accumulator, scratch: str) -> list[Array]:
+        """Where a part keeps each field of a total."""
+        builder, description = self.builder, self.description
+        strides, positions = self._scratch_layout(description.outer)
+        first_field = 2 * only_pass.reductions.index(accumulator.number)
+        arrays = []
+        for field, value in enumerate(accumulator.total.state, first_field):
+            start = builder.multiply(positions, field * _FIELD_BYTES)
+            address = registers.advance(builder, scratch, "uint8", start)
+            arrays.append(Array(builder, value.dtype, address, strides, description.vector))
+        return arrays

@@ -1,0 +1,275 @@
+"""The arithmetic of each kind of reduction.
+
+A loop updates *partials*, one per copy of its body, for a block of steps. They are then folded into
+the *total*, which may be wider and slower. Totals are merged between lanes and between threads.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torchy.compiler.scopes import ScopedBuilder, State
+from torchy.compiler.vector import BITS, FLOAT_TYPES, HALF_TYPES, Number, Value
+
+SUM_BLOCK = 16  # The terms that eager adds one after another, too.
+_COUNTED_BLOCK = 1 << 20  # Steps whose positions surely fit 32 bits.
+_NO_INDEX = (1 << 63) - 1
+
+
+@dataclass(frozen=True)
+class Term:
+    value: Value
+    index: Value | None = None
+    distance: Value | None = None  # From the block's first position along the loop's axis.
+
+
+def tree(combine: Callable[[State, State], State], states: Sequence[State]) -> State:
+    if len(states) == 1:
+        return states[0]
+    half = (len(states) + 1) // 2
+    return combine(tree(combine, states[:half]), tree(combine, states[half:]))
+
+
+class Reducer:
+    """By default, partials and totals are alike."""
+
+    block: int | None = None  # The most steps between folds.
+    counts_steps = False  # Terms come with a distance instead of an index.
+
+    def __init__(self, builder: ScopedBuilder, dtype: str) -> None:
+        self.builder = builder
+        self.dtype = dtype
+
+    def empty_total(self, lanes: int) -> State:
+        raise NotImplementedError
+
+    def merge(self, left: State, right: State) -> State:
+        raise NotImplementedError
+
+    def empty_partial(self, lanes: int) -> State:
+        return self.empty_total(lanes)
+
+    def first_partial(self, term: Term) -> State:
+        return self.update(self.empty_partial(term.value.lanes), term)
+
+    def update(self, partial: State, term: Term) -> State:
+        return self.merge(partial, (term.value,))
+
+    def subtotal(self, partials: Sequence[State], first_indices: Sequence[Value]) -> State:
+        return tree(self.merge, partials)
+
+    def collapse(self, total: State) -> State:
+        """Merge the lanes into one."""
+        while (lanes := total[0].lanes) > 1:
+            low = tuple(self._part(value, range(lanes // 2)) for value in total)
+            high = tuple(self._part(value, range(lanes // 2, lanes)) for value in total)
+            total = self.merge(low, high)
+        return total
+
+    def result(self, total: State) -> Value:
+        return total[0].to(self.dtype)
+
+    def _part(self, value: Value, lanes: range) -> Value:
+        ref = self.builder.shuffle(value.type, value.ref, "poison", lanes)
+        return Value(self.builder, ref, value.dtype, len(lanes))
+
+
+class Sum(Reducer):
+    """Blocks are added in their own precision, and folded into a total of dtype `wide`."""
+
+    def __init__(self, builder: ScopedBuilder, dtype: str, wide: str) -> None:
+        super().__init__(builder, dtype)
+        self.narrow = _register_dtype(dtype)
+        self.wide = wide
+        self.block = SUM_BLOCK if dtype in FLOAT_TYPES else None
+
+    def empty_total(self, lanes: int) -> State:
+        return (self.builder.constant(0, self.wide, lanes),)
+
+    def empty_partial(self, lanes: int) -> State:
+        return (self.builder.constant(0, self.narrow, lanes),)
+
+    def merge(self, left: State, right: State) -> State:
+        return (left[0] + right[0],)
+
+    def update(self, partial: State, term: Term) -> State:
+        return (partial[0] + term.value.to(self.dtype).to(self.narrow),)
+
+    def subtotal(self, partials: Sequence[State], first_indices: Sequence[Value]) -> State:
+        (block_sum,) = tree(lambda left, right: (left[0] + right[0],), partials)
+        return (block_sum.to(self.wide),)
+
+
+class CompensatedSum(Sum):
+    """Nothing is wider than float64, so its total carries the rounding errors of the folds."""
+
+    def empty_total(self, lanes: int) -> State:
+        return super().empty_total(lanes) * 2
+
+    def merge(self, left: State, right: State) -> State:
+        total = left[0] + right[0]
+        right_share = total - left[0]
+        error = (left[0] - (total - right_share)) + (right[0] - right_share)
+        return total, (left[1] + right[1]) + error
+
+    def subtotal(self, partials: Sequence[State], first_indices: Sequence[Value]) -> State:
+        (block_sum,) = super().subtotal(partials, first_indices)
+        return block_sum, block_sum.like(0)
+
+    def result(self, total: State) -> Value:
+        # Once the sum is infinite or NaN, its error means nothing.
+        rounded, error = total
+        return self.builder.select(abs(error) < math.inf, rounded + error, rounded)
+
+
+class Product(Reducer):
+    def __init__(self, builder: ScopedBuilder, dtype: str, wide: str) -> None:
+        super().__init__(builder, dtype)
+        self.wide = wide
+
+    def empty_total(self, lanes: int) -> State:
+        return (self.builder.constant(1, self.wide, lanes),)
+
+    def merge(self, left: State, right: State) -> State:
+        return (left[0] * right[0],)
+
+    def update(self, partial: State, term: Term) -> State:
+        return (partial[0] * term.value.to(self.dtype).to(self.wide),)
+
+
+class Extreme(Reducer):
+    def __init__(self, builder: ScopedBuilder, dtype: str, largest: bool) -> None:
+        super().__init__(builder, dtype)
+        self.largest = largest
+
+    def empty_total(self, lanes: int) -> State:
+        lowest, highest = _limits(self.dtype)
+        return (self.builder.constant(lowest if self.largest else highest, self.dtype, lanes),)
+
+    def first_partial(self, term: Term) -> State:
+        return (term.value,)
+
+    def beats(self, challenger: Value, best: Value) -> Value:
+        return challenger > best if self.largest else challenger < best
+
+    def merge(self, left: State, right: State) -> State:
+        best, challenger = left[0], right[0]
+        if self.dtype == "bool":
+            return (best | challenger if self.largest else best & challenger,)
+        # In this form the first select is one instruction on x86, and it keeps a NaN in `best`.
+        winner = self.builder.select(self.beats(challenger, best), challenger, best)
+        if winner.is_float:
+            winner = self.builder.select(challenger.is_nan(), challenger, winner)
+        return (winner,)
+
+
+class IndexOfExtreme(Reducer):
+    """States are the best value and its index."""
+
+    def __init__(self, extreme: Extreme) -> None:
+        super().__init__(extreme.builder, "int64")
+        self.extreme = extreme
+
+    def empty_total(self, lanes: int) -> State:
+        return (*self.extreme.empty_total(lanes), self.builder.constant(_NO_INDEX, "int64", lanes))
+
+    def first_partial(self, term: Term) -> State:
+        assert term.index is not None
+        return term.value, term.index
+
+    def update(self, partial: State, term: Term) -> State:
+        return self.merge(partial, self.first_partial(term))
+
+    def merge(self, left: State, right: State) -> State:
+        earlier = right[1] < left[1]
+        wins = self._beats(right[0], left[0]) | (earlier & ~self._beats(left[0], right[0]))
+        return self._choose(wins, right, left)
+
+    def collapse(self, total: State) -> State:
+        values, indices = total
+        (best,) = self.extreme.collapse((values,))
+        candidates = self.builder.select(self._beats(best, values), _NO_INDEX, indices)
+        return best, *Extreme(self.builder, "int64", largest=False).collapse((candidates,))
+
+    def result(self, total: State) -> Value:
+        return total[1]
+
+    def _beats(self, challenger: Value, best: Value) -> Value:
+        """Strictly, and a NaN beats every number."""
+        if not best.is_float:
+            return self.extreme.beats(challenger, best)
+        challenger, best = self.builder.unify(challenger, best)
+        predicate = "ugt" if self.extreme.largest else "ult"
+        ref = self.builder.assign(f"fcmp {predicate} {challenger.typed}, {best.ref}")
+        return Value(self.builder, ref, "bool", best.lanes) & best.eq(best)
+
+    def _choose(self, condition: Value, chosen: State, other: State) -> State:
+        pairs = zip(chosen, other, strict=True)
+        return tuple(self.builder.select(condition, new, old) for new, old in pairs)
+
+
+class CountedIndexOfExtreme(IndexOfExtreme):
+    """For an index that rises along the loop: the first best wins, and a 32-bit distance finds it.
+
+    A lane that never wins keeps distance 0. If it is masked off, its index is past the end of the
+    row, and loses every tie to the row's first element.
+    """
+
+    block = _COUNTED_BLOCK
+    counts_steps = True
+
+    def __init__(self, extreme: Extreme, index_stride: int) -> None:
+        super().__init__(extreme)
+        self.index_stride = index_stride
+
+    def empty_partial(self, lanes: int) -> State:
+        return (*self.extreme.empty_total(lanes), self.builder.constant(0, "int32", lanes))
+
+    def update(self, partial: State, term: Term) -> State:
+        assert term.distance is not None
+        wins = self._beats(term.value, partial[0])
+        return self._choose(wins, (term.value, term.distance), partial)
+
+    def subtotal(self, partials: Sequence[State], first_indices: Sequence[Value]) -> State:
+        totals = [
+            (best, first + distance.to("int64") * self.index_stride)
+            for (best, distance), first in zip(partials, first_indices, strict=True)
+        ]
+        return tree(self.merge, totals)
+
+
+def reducer_for(
+    builder: ScopedBuilder, kind: str, dtype: str, *, short: bool, index_stride: int | None
+) -> Reducer:
+    """`dtype` is the result's, but the value's for the arg kinds.
+
+    A `short` reduction has at most a few blocks. `index_stride` is along the loop's axis, if known.
+    """
+    if kind in ("max", "min"):
+        return Extreme(builder, dtype, largest=kind == "max")
+    if kind in ("argmax", "argmin"):
+        extreme = Extreme(builder, dtype, largest=kind == "argmax")
+        if index_stride is not None and index_stride > 0:
+            return CountedIndexOfExtreme(extreme, index_stride)
+        return IndexOfExtreme(extreme)
+    narrow = _register_dtype(dtype)
+    wide = "float64" if narrow == "float32" and not short else narrow
+    if kind == "prod":
+        return Product(builder, dtype, wide)
+    if kind != "sum":
+        raise ValueError(f"unknown reduction {kind!r}")
+    if dtype == "float64" and not short:
+        return CompensatedSum(builder, dtype, wide)
+    return Sum(builder, dtype, wide)
+
+
+def _register_dtype(dtype: str) -> str:
+    return "float32" if dtype in HALF_TYPES else dtype
+
+
+def _limits(dtype: str) -> tuple[Number, Number]:
+    if dtype in FLOAT_TYPES:
+        return -math.inf, math.inf
+    if dtype in ("bool", "uint8"):
+        return 0, 1 if dtype == "bool" else 255
+    return -(1 << BITS[dtype] - 1), (1 << BITS[dtype] - 1) - 1

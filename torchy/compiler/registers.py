@@ -1,0 +1,107 @@
+"""Moving one register's worth of lanes to or from memory, all of them or under a mask."""
+
+from torchy.compiler.points import Position
+from torchy.compiler.scopes import Int, ScopedBuilder
+from torchy.compiler.vector import BITS, Value, memory_type
+
+_SUFFIXES = {"float32": "f32", "float64": "f64"}
+
+
+def element_bytes(dtype: str) -> int:
+    return BITS[dtype] // 8
+
+
+def advance(builder: ScopedBuilder, address: str, dtype: str, elements: Int) -> str:
+    if elements == 0:
+        return address
+    return builder.assign(f"getelementptr i{BITS[dtype]}, ptr {address}, i64 {elements}")
+
+
+def lane_numbers(builder: ScopedBuilder, dtype: str, lanes: int) -> Value:
+    numbers = ", ".join(f"i{BITS[dtype]} {lane}" for lane in range(lanes))
+    return Value(builder, f"<{numbers}>", dtype, lanes)
+
+
+def first_lanes(builder: ScopedBuilder, count: Int | None, lanes: int) -> Value | None:
+    """A mask of the first `count` lanes, where `count` may be negative or more than `lanes`."""
+    if count is None or (isinstance(count, int) and count >= lanes):
+        return None
+    if isinstance(count, int):
+        return constant_mask(builder, [lane < count for lane in range(lanes)])
+    count = builder.maximum(builder.minimum(count, lanes), 0)
+    if not builder.target.has_mask_registers:
+        limit = builder.uniform(count).to("int32")
+        return lane_numbers(builder, "int32", lanes) < limit
+    # Integer instructions make the mask, which leaves the vector units to the kernel's own work.
+    builder.declarations.add("declare i64 @llvm.x86.bmi.bzhi.64(i64, i64)")
+    bits = builder.assign(f"call i64 @llvm.x86.bmi.bzhi.64(i64 -1, i64 {count})")
+    if lanes < 64:
+        bits = builder.assign(f"trunc i64 {bits} to i{lanes}")
+    mask = builder.assign(f"bitcast i{lanes} {bits} to <{lanes} x i1>")
+    return Value(builder, mask, "bool", lanes)
+
+
+def constant_mask(builder: ScopedBuilder, flags: list[bool]) -> Value:
+    lanes = ", ".join(f"i1 {int(flag)}" for flag in flags)
+    return Value(builder, f"<{lanes}>", "bool", len(flags))
+
+
+def read(builder: ScopedBuilder, address: str, dtype: str, lanes: int, mask: Value | None) -> str:
+    """Lanes that are masked off read as zero."""
+    vector = memory_type(dtype, lanes)
+    if mask is None:
+        return builder.assign(f"load {vector}, ptr {address}, align 1")
+    callee = f"{vector} @llvm.masked.load.{_suffix(dtype, lanes)}.p0"
+    builder.declarations.add(f"declare {callee}(ptr, {mask.type}, {vector})")
+    operands = f"ptr align 1 {address}, {mask.typed}, {vector} zeroinitializer"
+    return builder.assign(f"call {callee}({operands})")
+
+
+def write(
+    builder: ScopedBuilder, address: str, dtype: str, lanes: int, mask: Value | None, data: str
+) -> None:
+    vector = memory_type(dtype, lanes)
+    if mask is None:
+        builder.effect(f"store {vector} {data}, ptr {address}, align 1")
+        return
+    callee = f"void @llvm.masked.store.{_suffix(dtype, lanes)}.p0"
+    builder.declarations.add(f"declare {callee}({vector}, ptr, {mask.type})")
+    builder.effect(f"call {callee}({vector} {data}, ptr align 1 {address}, {mask.typed})")
+
+
+def gather(
+    builder: ScopedBuilder, address: str, dtype: str, stride: Int, position: Position
+) -> str:
+    lanes = position.lanes
+    vector = memory_type(dtype, lanes)
+    addresses, mask = _lane_addresses(builder, address, dtype, stride, position)
+    callee = f"{vector} @llvm.masked.gather.{_suffix(dtype, lanes)}.v{lanes}p0"
+    builder.declarations.add(f"declare {callee}(<{lanes} x ptr>, {mask.type}, {vector})")
+    operands = f"<{lanes} x ptr> align 1 {addresses}, {mask.typed}, {vector} zeroinitializer"
+    return builder.assign(f"call {callee}({operands})")
+
+
+def scatter(
+    builder: ScopedBuilder, address: str, dtype: str, stride: Int, position: Position, data: str
+) -> None:
+    lanes = position.lanes
+    vector = memory_type(dtype, lanes)
+    addresses, mask = _lane_addresses(builder, address, dtype, stride, position)
+    callee = f"void @llvm.masked.scatter.{_suffix(dtype, lanes)}.v{lanes}p0"
+    builder.declarations.add(f"declare {callee}({vector}, <{lanes} x ptr>, {mask.type})")
+    operands = f"{vector} {data}, <{lanes} x ptr> align 1 {addresses}, {mask.typed}"
+    builder.effect(f"call {callee}({operands})")
+
+
+def _lane_addresses(
+    builder: ScopedBuilder, address: str, dtype: str, stride: Int, position: Position
+) -> tuple[str, Value]:
+    lanes = position.lanes
+    offsets = lane_numbers(builder, "int64", lanes) * builder.uniform(stride)
+    addresses = builder.assign(f"getelementptr i{BITS[dtype]}, ptr {address}, {offsets.typed}")
+    mask = first_lanes(builder, position.remaining, lanes)
+    return addresses, builder.constant(True, "bool", lanes) if mask is None else mask
+
+
+def _suffix(dtype: str, lanes: int) -> str:
+    return f"v{lanes}{_SUFFIXES.get(dtype, f'i{BITS[dtype]}')}"
