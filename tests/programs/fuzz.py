@@ -1,0 +1,59 @@
+"""Compares many random programs with eager PyTorch, and prints those that differ, minimised."""
+
+import argparse
+import os
+import random
+import sys
+import time
+import warnings
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+os.environ.setdefault("TORCHY_CHECK_METADATA", "1")
+
+from generator.generate import LARGE_SHARE, generate
+from generator.judge import explain, find_fault
+
+from torchy import _C, _runtime
+
+# Under auto an op stops being deferred once it keeps failing to fuse, so start afresh at times.
+PROGRAMS_PER_START = 200
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("count", type=int, help="number of programs")
+    parser.add_argument("--seed", type=int, default=0, help="the first program's seed")
+    parser.add_argument("--backend", choices=("auto", "replay", "jit"), default="auto")
+    parser.add_argument("--large", type=float, default=LARGE_SHARE, help="share of large programs")
+    parser.add_argument("--max-faults", type=int, default=5)
+    parser.add_argument("--show", action="store_true", help="print each program before it runs")
+    return parser.parse_args()
+
+
+def main():
+    options = parse_arguments()
+    warnings.simplefilter("ignore")
+    started, faults, done = time.process_time(), 0, 0
+    while done < options.count and faults < options.max_faults:
+        if done % PROGRAMS_PER_START == 0:
+            _runtime.configure(backend=options.backend)
+        seed = options.seed + done
+        program, expected = generate(random.Random(seed), options.large)
+        if options.show:
+            print(f"# seed {seed}\n{program}\n", flush=True)
+        if fault := find_fault(program, expected, options.backend):
+            print(f"# seed {seed}\n{explain(program, fault, options.backend)}", flush=True)
+            faults += 1
+        done += 1
+    counters = _C.counters()
+    print(
+        f"{done} programs, {faults} differ, {time.process_time() - started:.0f} CPU seconds;"
+        f" {counters['ops_deferred']} ops deferred, {counters['ops_fused']} fused,"
+        f" {counters['kernels_compiled']} kernels"
+    )
+    return int(faults > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

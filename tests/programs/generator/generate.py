@@ -1,0 +1,68 @@
+"""Chooses a program's style and its statements."""
+
+import itertools
+
+import torch
+
+import torchy
+from generator import arithmetic, inputs, layers, movement, mutation
+from generator.builder import Builder
+from generator.program import MODES
+
+LARGE_SHARE = 0.02
+WEIGHTS = {
+    arithmetic.pointwise: 26,
+    inputs.new_input: 3,
+    arithmetic.integer: 2,
+    arithmetic.cast: 3,
+    arithmetic.reduction: 9,
+    movement.view: 15,
+    movement.reinterpret: 1,
+    movement.rearrange: 5,
+    movement.join: 4,
+    mutation.write: 11,
+    mutation.write_slice: 5,
+    mutation.shift: 2,
+    mutation.export: 0.5,
+    mutation.read: 3,
+    mutation.force: 3,
+    mutation.delete: 7,
+    mutation.backward: 4,
+    layers.product: 1.5,
+    layers.convolution: 0.5,
+}
+STEPS, CUMULATIVE_WEIGHTS = list(WEIGHTS), list(itertools.accumulate(WEIGHTS.values()))
+PALETTES = (
+    *[(torch.float32,)] * 4,
+    (torch.float64,),
+    (torch.int64, torch.int32),
+    (torch.float32, torch.float32, torch.float64, torch.int64, torch.bool),
+    (torch.float32, torch.float16, torch.bfloat16),
+    (torch.float32, torch.uint8, torch.int8, torch.int16, torch.int32, torch.bool),
+)
+
+
+def generate(random, large_share=LARGE_SHARE):
+    """Returns a program drawn with this random.Random, and its outcomes under eager PyTorch."""
+    (mode,) = random.choices(list(MODES), (6, 1, 1))
+    large = random.random() >= 1 - large_share
+    builder = Builder(random, mode, large, random.choice(PALETTES))
+    with torchy.disabled(), MODES[mode]():
+        inputs.new_input(builder)
+        for _ in range(random.randint(2, 16)):
+            random.choices(STEPS, cum_weights=CUMULATIVE_WEIGHTS)[0](builder)
+        if builder.trains:
+            mutation.backward(builder)
+        _finish(builder)
+    return builder.program, builder.outcomes
+
+
+def _finish(builder):
+    """Deletes none, half or most of the variables, and reads the others in any order."""
+    share = builder.random.choice((0, 0.5, 0.9))
+    for variable in builder.variables[:-1]:
+        if builder.chance(share):
+            builder.delete(variable)
+    for variable in builder.random.sample(builder.variables, len(builder.variables)):
+        builder.read(variable)
+    mutation.read_gradients(builder)

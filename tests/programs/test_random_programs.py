@@ -1,0 +1,74 @@
+"""Random programs give eager's results, and the judge of that can tell when they do not."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+from generator.generate import generate
+from generator.judge import explain, find_fault
+from generator.program import Reading
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from support.runtime import counter
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+SMALL_PROGRAMS = {"auto": 2500, "replay": 2500, "jit": 500}
+LARGE_PROGRAMS = 120
+
+
+def check(source, backend, large_share):
+    program, expected = generate(source, large_share)
+    if fault := find_fault(program, expected, backend):
+        pytest.fail(explain(program, fault, backend), pytrace=False)
+
+
+def seeds(config, count):
+    count *= 20 if config.getoption("full") else 1
+    first = config.getoption("slice_seed") * count
+    return range(first, first + count)
+
+
+@settings(
+    max_examples=100,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(source=st.randoms(use_true_random=False))
+def test_programs_chosen_by_hypothesis(backend, source):
+    check(source, backend, large_share=0.02)
+
+
+def test_small_programs(backend, pytestconfig):
+    programs = seeds(pytestconfig, SMALL_PROGRAMS[backend])
+    for seed in programs:
+        check(random.Random(seed), backend, large_share=0)
+    assert counter("ops_deferred") > len(programs)
+    assert backend != "jit" or counter("ops_fused") > len(programs)
+
+
+def test_large_programs(backend, pytestconfig):
+    for seed in seeds(pytestconfig, LARGE_PROGRAMS):
+        check(random.Random(seed), backend, large_share=1)
+    assert (counter("ops_fused") > 0) == (backend != "replay")
+
+
+def test_the_judge_notices_one_element_off_by_a_hundredth(replay):
+    """The error is planted in the expected values, which the judge treats as it would for jit."""
+    planted = noticed = 0
+    for seed in range(150):
+        program, expected = generate(random.Random(seed), 0)
+        position = len(expected) - 1
+        reading = expected[position]
+        if not isinstance(reading, Reading) or reading.values.dtype != np.float32:
+            continue
+        if reading.values.size and math.isfinite(reading.values.flat[0]):
+            reading.values.flat[0] += 0.01 * max(1, abs(reading.values.flat[0]))
+            planted += 1
+            noticed += find_fault(program, expected, "jit") is not None
+    assert planted > 50
+    assert noticed > 0.8 * planted
