@@ -1,6 +1,7 @@
 """Builds csrc/ into torchy._C, against the torch that is installed."""
 
 import os
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -54,6 +55,8 @@ def configure() -> tuple[Extension, type[build_ext]]:
         return Extension(EXTENSION, SOURCES), RefuseToBuild
 
     sanitize = wants_sanitizers()
+    # The ninja of an environment that is not activated would be missed, and the build be serial.
+    os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
 
     class BuildAndRecord(BuildExtension):
         """Compiles with ninja (through ccache, if it is installed) and records torch's version."""

@@ -58,6 +58,6 @@ def test_cache_shows_and_clears_only_kernels(shell):
     notes = shell.write("kernels/notes.txt", "mine")
     assert "kernels: 1 kernel," in shell.torchy("cache", **cache).stdout
     cleared = shell.torchy("cache", "clear", **cache).stdout
-    assert "Removed 1 kernel," in cleared
+    assert "Removed 1 kernel." in cleared
     assert "kernels: 0 kernels" in cleared
     assert notes.read_text() == "mine"

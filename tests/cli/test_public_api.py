@@ -105,15 +105,16 @@ assert torchy.stats.snapshot().kernel_launches
     ("record", "problem"),
     [
         ("2.0.1", "built against torch '2.0.1'"),
-        (torch.__version__, "not built"),
+        (torch.__version__, "cannot be loaded"),
         (None, "not been"),
     ],
-    ids=["other torch", "no extension", "never built"],
+    ids=["other torch", "damaged extension", "never built"],
 )
 def test_a_build_that_does_not_fit_names_the_fix(shell, record, problem):
     (shell.folder / "torchy").mkdir()
     for name in ("__init__.py", "_loading.py"):
         shutil.copy(Path(torchy.__file__).with_name(name), shell.folder / "torchy")
+    shell.write("torchy/_C.so", "not machine code")
     if record:
         shell.write("torchy/_built_against.txt", record)
     error = shell.python("-c", "import torchy").stderr.splitlines()[-1]

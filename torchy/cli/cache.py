@@ -4,14 +4,11 @@
 def cache(clear: bool) -> None:
     from torchy.compiler import cache as kernel_cache
 
-    kernels, size = kernel_cache.usage()
     if clear:
-        kernel_cache.clear()
-        left, size_left = kernel_cache.usage()
-        print(f"Removed {_describe(kernels - left, size - size_left)}")
-        kernels, size = left, size_left
-    print(f"{kernel_cache.directory()}: {_describe(kernels, size)}")
+        print(f"Removed {_count(kernel_cache.clear())}.")
+    kernels, size = kernel_cache.usage()
+    print(f"{kernel_cache.directory()}: {_count(kernels)}, {size / 1024:,.0f} KiB")
 
 
-def _describe(kernels: int, size: int) -> str:
-    return f"{kernels} {'kernel' if kernels == 1 else 'kernels'}, {size / 1024:,.0f} KiB"
+def _count(kernels: int) -> str:
+    return "1 kernel" if kernels == 1 else f"{kernels} kernels"

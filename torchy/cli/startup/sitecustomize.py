@@ -16,10 +16,11 @@ import os
 import sys
 import time
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 _FOLDER = os.path.dirname(__file__)
+_ABOVE_PACKAGE = os.path.normpath(os.path.join(_FOLDER, "..", "..", ".."))
 _STARTED = time.perf_counter()
 _TIMING_FILE = os.environ.pop("_TORCHY_TIMING", None)
 
@@ -30,9 +31,12 @@ class _TorchWatcher:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if name == "torchy":  # The command's own copy, whatever the program's path holds.
+            return PathFinder.find_spec(name, [_ABOVE_PACKAGE])
         if name != "torch":
             return None
-        specs = (f.find_spec(name, path, target) for f in sys.meta_path if f is not self)
+        others = [finder for finder in sys.meta_path if finder is not self]
+        specs = (finder.find_spec(name, path, target) for finder in others)
         spec = next(filter(None, specs), None)
         if spec is None or spec.loader is None:
             return spec
@@ -42,7 +46,6 @@ class _TorchWatcher:
             began = time.perf_counter()
             del loader.exec_module
             loader.exec_module(module)
-            sys.meta_path.remove(self)
             _follow_torch(began)
 
         loader.exec_module = exec_module  # type: ignore[method-assign]
@@ -50,12 +53,10 @@ class _TorchWatcher:
 
 
 def _follow_torch(import_began: float) -> None:
+    atexit.unregister(_report_without_torch)
     if os.environ.get("TORCHY") != "0":
         if os.environ.get("TORCHY_VERIFY") == "1":
             atexit.register(_fail_on_mismatch)
-        if "torchy" not in sys.modules and importlib.util.find_spec("torchy") is None:
-            # The command came from a checkout that is not installed.
-            sys.path.append(os.path.abspath(os.path.join(_FOLDER, "..", "..", "..")))
         importlib.import_module("torchy")
     if _TIMING_FILE:
         import_seconds = time.perf_counter() - import_began
@@ -83,14 +84,15 @@ def _fail_on_mismatch() -> None:
 
 def _report_without_torch() -> None:
     """A program that never got as far as importing torch is still owed its (empty) report."""
-    if "torch" in sys.modules or os.environ.get("_TORCHY_MAIN") != str(os.getpid()):
+    if os.environ.get("_TORCHY_MAIN") != str(os.getpid()):
         return
     import subprocess
 
     # It is too late to import torch here. Without the private variables, a new process takes the
     # report for its own.
     public = {name: text for name, text in os.environ.items() if not name.startswith("_TORCHY_")}
-    subprocess.run([sys.executable, "-c", "import torchy"], env=public, check=False)
+    code = "import sys; sys.path.insert(0, sys.argv[1]); del sys.argv[:2]; import torchy"
+    subprocess.run([sys.executable, "-P", "-c", code, _ABOVE_PACKAGE, *sys.argv], env=public)
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -106,8 +108,7 @@ def _run_hidden_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     if os.environ.get("_TORCHY_PREFIX") == sys.prefix:
         atexit.register(_report_without_torch)
+        sys.meta_path.insert(0, _TorchWatcher())
         if "torch" in sys.modules:  # A .pth file has imported it.
             _follow_torch(_STARTED)
-        else:
-            sys.meta_path.insert(0, _TorchWatcher())
     _run_hidden_sitecustomize()
