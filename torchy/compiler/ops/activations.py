@@ -27,6 +27,10 @@ def _leaky_relu(x: Value, slope: Value) -> Value:
     return select(x > 0, x, x * slope)
 
 
+def _leaky_relu_backward(grad: Value, x: Value, slope: Value, _is_result: bool) -> Value:
+    return select(x > 0, grad, grad * slope)
+
+
 def _hardtanh_backward(grad: Value, x: Value, low: Value, high: Value) -> Value:
     return select((x > low) & (x < high), grad, 0)
 
@@ -62,6 +66,17 @@ def _sigmoid_backward(grad: Value, y: Value) -> Value:
 
 def _elu(x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
     return select(x >= 0, x * scale, expm1(x * input_scale) * (alpha * scale))
+
+
+def _elu_backward(
+    grad: Value, alpha: Value, scale: Value, input_scale: Value, is_result: bool, x: Value
+) -> Value:
+    floor = alpha * scale
+    if is_result:
+        negative = grad * input_scale * (x + floor)
+    else:
+        negative = grad * input_scale * floor * exp(x * input_scale)
+    return select(x > 0, grad * scale, negative)
 
 
 def _gelu_denominator(x: Value) -> Value:
@@ -131,6 +146,10 @@ OPS = {
         opmath(_threshold_backward), 2, dtypes="ihf", order=("self", "grad_output")
     ),
     "leaky_relu": Pointwise(opmath(_leaky_relu), 3, dtypes="hf"),
+    # Given a result, this op and elu_backward raise if their first scalar is negative.
+    "leaky_relu_backward": Pointwise(
+        opmath(_leaky_relu_backward), 3, dtypes="hf", order=("self", "grad_output")
+    ),
     "_prelu_kernel": Pointwise(widened(_leaky_relu), 3, dtypes="hf", layout="preserve"),
     "hardtanh": Pointwise(stepwise(clamp), 3, dtypes="hf", layout="preserve"),
     "hardtanh_backward": Pointwise(opmath(_hardtanh_backward), 3, dtypes="hf"),
@@ -145,6 +164,7 @@ OPS = {
     "sigmoid_backward": Pointwise(stepwise(_sigmoid_backward), 3, dtypes="hf"),
     "tanh_backward": approximate(lambda grad, y: grad * fma(-y, y, 1), 2),
     "elu": approximate(_elu, 24),
+    "elu_backward": approximate(_elu_backward, 18),
     "gelu": approximate(_gelu, 24),
     "gelu_backward": approximate(_gelu_backward, 40),
     "silu": approximate(lambda x: x / (exp(-x) + 1), 18),

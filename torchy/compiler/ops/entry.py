@@ -92,6 +92,6 @@ def unconverted(formula: Formula) -> Lowering:
     return lambda compute, args: formula(compute, *args)
 
 
-def approximate(formula: Formula, cost: int, order: Sequence[str] = ()) -> Pointwise:
+def approximate(formula: Formula, cost: int) -> Pointwise:
     """A floating-point function whose last bits may differ from eager's."""
-    return Pointwise(opmath(formula), cost, exact=False, dtypes="hf", order=order)
+    return Pointwise(opmath(formula), cost, exact=False, dtypes="hf")
