@@ -1,5 +1,7 @@
 """The words that a kernel is called with."""
 
+from collections.abc import Iterable
+
 from torchy.compiler import registers
 from torchy.compiler.arrays import SHORT_STRIDES, Array, offset_terms
 from torchy.compiler.description import Description
@@ -32,6 +34,19 @@ class Arguments:
 
     def extents(self, axes: list[int]) -> dict[int, Int]:
         return {axis: self.extent(axis) for axis in axes}
+
+    def dense_layout(self, axes: Iterable[int], padding: int) -> tuple[tuple[Int, ...], Int]:
+        """Strides over some axes with the vector axis fastest and padded, and the total size."""
+        builder, vector = self._builder, self._description.vector
+        strides: list[Int] = [0] * len(self._description.axes)
+        elements: Int = 1
+        for axis in sorted(axes, key=lambda axis: axis != vector):
+            extent = self.extent(axis)
+            if axis == vector:
+                extent = builder.round_down(builder.add(extent, padding - 1), padding)
+            strides[axis] = elements
+            elements = builder.multiply(elements, extent)
+        return tuple(strides), elements
 
     def array(self, slot: int) -> Array:
         description = self._description

@@ -9,6 +9,7 @@ from torchy.compiler.scopes import Int, ScopedBuilder
 from torchy.compiler.vector import Value, memory_type
 
 SHORT_STRIDES = range(2, 5)  # These take whole registers and shuffles, not an access per lane.
+_PREFETCH_BYTES = 512
 
 
 def offset_terms(builder: ScopedBuilder, strides: Sequence[Int], point: Point) -> list[Int]:
@@ -34,23 +35,24 @@ class Array:
     vector: int
     channel_axis: int | None = None  # A baked axis that fills the gaps of a short stride.
     padded: bool = False  # The lanes beyond the end are ours too, so no access needs a mask.
+    guarded: bool = False  # It may be read only in the current branch, so no load is hoisted.
 
     def address(self, point: Point) -> str:
         address = self.base
         for term in offset_terms(self.builder, self.strides, point):
             address = self._advance(address, term)
-        return address
+        return self.builder.anchor(address) if self.guarded else address
 
     def load(self, point: Point) -> Value:
         stride, position = self._along_vector(point)
         lanes = position.lanes
         if lanes == 1 or stride == 1:
-            data = self._read(self.address(point), lanes, position.remaining)
+            data = self._read(
+                self.address(point), lanes, registers.existing_lanes(self.builder, position)
+            )
         elif stride == -1:
             address, mask = self._reversed_access(point, position)
-            data = self._reverse(
-                registers.read(self.builder, address, self.dtype, lanes, mask), lanes
-            )
+            data = self._reverse(self._read(address, lanes, mask), lanes)
         elif isinstance(stride, int) and stride in SHORT_STRIDES:
             data = self._load_short_stride(point, position, stride)
         else:
@@ -79,9 +81,19 @@ class Array:
     def _advance(self, address: str, elements: Int) -> str:
         return registers.advance(self.builder, address, self.dtype, elements)
 
-    def _read(self, address: str, lanes: int, count: Int | None) -> str:
-        mask = registers.first_lanes(self.builder, count, lanes)
+    def _read(self, address: str, lanes: int, mask: Value | None) -> str:
+        self._prefetch_if_masked(address, mask)
         return registers.read(self.builder, address, self.dtype, lanes, mask)
+
+    def _write(self, address: str, lanes: int, mask: Value | None, data: str) -> None:
+        self._prefetch_if_masked(address, mask)
+        registers.write(self.builder, address, self.dtype, lanes, mask, data)
+
+    def _prefetch_if_masked(self, address: str, mask: Value | None) -> None:
+        """AMD's hardware prefetchers do not follow masked accesses, which then stream 4x slower."""
+        if mask is not None and not self.guarded:
+            distance = -_PREFETCH_BYTES if self.strides[self.vector] == -1 else _PREFETCH_BYTES
+            registers.prefetch(self.builder, address, distance)
 
     def _shuffle(self, first: str, second: str, picks: Sequence[int]) -> str:
         return self.builder.shuffle(memory_type(self.dtype, len(picks)), first, second, picks)
@@ -92,12 +104,20 @@ class Array:
     def _reversed_access(self, point: Point, position: Position) -> tuple[str, Value | None]:
         lanes = position.lanes
         address = self._advance(self.address(point), 1 - lanes)
-        if position.remaining is None:
+        mask = registers.existing_lanes(self.builder, position)
+        if mask is None:
             return address, None
-        absent = self.builder.subtract(lanes, position.remaining)
-        mask = registers.first_lanes(self.builder, absent, lanes)
-        assert mask is not None
-        return address, ~mask
+        ref = self.builder.shuffle(mask.type, mask.ref, "poison", range(lanes - 1, -1, -1))
+        return address, Value(self.builder, ref, "bool", lanes)
+
+    def _span_mask(self, position: Position, stride: int, gap: int, start: int) -> Value | None:
+        """For the register at element `start` of a short stride, less `gap` elements at the end."""
+        if position.remaining is None:
+            return None
+        builder = self.builder
+        span = builder.subtract(builder.multiply(position.remaining, stride), gap)
+        first = position.offset * stride + start
+        return registers.lanes_below(builder, span, first, position.lanes)
 
     def _pick(self, sources: Sequence[str], picks: Sequence[tuple[int, int] | None]) -> str:
         """A register whose lanes are the (source, lane) pairs in `picks`."""
@@ -114,7 +134,7 @@ class Array:
         return result
 
     def _load_short_stride(self, point: Point, position: Position, stride: int) -> str:
-        builder, lanes = self.builder, position.lanes
+        lanes = position.lanes
         channel, gap = 0, stride - 1
         if self.channel_axis is not None:
             # Every channel asks for the same loads, which the builder writes once.
@@ -124,13 +144,12 @@ class Array:
         starts = [number * lanes for number in range(stride)]
         if position.remaining is None:
             starts[-1] -= gap  # The gap after the last element may not be ours to read.
-            sources = [self._read(self._advance(address, start), lanes, None) for start in starts]
-        else:
-            span = builder.subtract(builder.multiply(position.remaining, stride), gap)
-            sources = [
-                self._read(self._advance(address, start), lanes, builder.subtract(span, start))
-                for start in starts
-            ]
+        sources = [
+            self._read(
+                self._advance(address, start), lanes, self._span_mask(position, stride, gap, start)
+            )
+            for start in starts
+        ]
         elements = range(channel, lanes * stride, stride)
         return self._pick(sources, [(k // lanes, k - starts[k // lanes]) for k in elements])
 
@@ -143,11 +162,11 @@ class Array:
         lanes = position.lanes
         data = self._to_memory(value, lanes)
         if lanes == 1 or stride == 1:
-            mask = registers.first_lanes(builder, position.remaining, lanes)
-            registers.write(builder, self.address(point), self.dtype, lanes, mask, data)
+            mask = registers.existing_lanes(builder, position)
+            self._write(self.address(point), lanes, mask, data)
         elif stride == -1:
             address, mask = self._reversed_access(point, position)
-            registers.write(builder, address, self.dtype, lanes, mask, self._reverse(data, lanes))
+            self._write(address, lanes, mask, self._reverse(data, lanes))
         elif stride in SHORT_STRIDES and builder.target.has_mask_registers:
             self._store_interleaved(point, position, [value], int(stride))
         else:
@@ -165,12 +184,9 @@ class Array:
                 (element % stride, element // stride) if element % stride < len(sources) else None
                 for element in range(start, start + lanes)
             ]
-            mask = None
-            if position.remaining is not None:
-                count = builder.subtract(builder.multiply(position.remaining, stride), start)
-                mask = registers.first_lanes(builder, count, lanes)
+            mask = self._span_mask(position, stride, 0, start)
             if None in picks:
                 ours = registers.constant_mask(builder, [pick is not None for pick in picks])
                 mask = ours if mask is None else mask & ours
             data = self._pick(sources, picks)
-            registers.write(builder, self._advance(address, start), self.dtype, lanes, mask, data)
+            self._write(self._advance(address, start), lanes, mask, data)

@@ -7,7 +7,10 @@ from torchy.compiler import ops, registers
 from torchy.compiler.arguments import Arguments
 from torchy.compiler.arrays import Array
 from torchy.compiler.description import Description, Instruction
+from torchy.compiler.packing import PackedLoad
+from torchy.compiler.plan import Plan
 from torchy.compiler.points import (
+    SERIAL,
     Point,
     Run,
     Stepping,
@@ -43,19 +46,23 @@ class Sweep:
     axes: list[int]
     points: list[Point]
     accumulators: list[Accumulator]
-    stepping: Stepping = Stepping()
+    stepping: Stepping = SERIAL
     finish_step: Callable[[list[Point]], None] = lambda points: None
 
 
 class Evaluator:
     def __init__(
-        self, builder: ScopedBuilder, description: Description, arguments: Arguments
+        self, builder: ScopedBuilder, description: Description, arguments: Arguments, plan: Plan
     ) -> None:
         self.builder = builder
         self.description = description
         self.arguments = arguments
         self.copies: dict[int, Array] = {}  # Values to be read from the kernel's own memory.
         self.row_scope = builder.prologue  # Where the results of row reductions are.
+        self._packed = {
+            number: PackedLoad(builder, description, arguments, plan, number)
+            for number in plan.packed
+        }
         self._values: dict[tuple[int, Point], Value] = {}
         self._reductions = {
             number for number, item in enumerate(description.code) if item.opcode == "reduce"
@@ -73,11 +80,10 @@ class Evaluator:
                 for point in distinct(points, instruction.axes)
                 if self._key(number, point) not in self._values
             ]
-            if needed and instruction.opcode == "reduce" and number not in self.copies:
-                self._reduce_nested(number, needed)
+            if not needed:
                 continue
-            for point in needed:
-                self._values[self._key(number, point)] = self._evaluate(number, point)
+            for point, value in zip(needed, self._evaluate_all(number, needed), strict=True):
+                self._values[self._key(number, point)] = value
 
     def accumulators(self, number: int, points: Sequence[Point], lanes: int) -> list[Accumulator]:
         reducer = self._reducer(self.description.code[number])
@@ -114,10 +120,16 @@ class Evaluator:
     def _key(self, number: int, point: Point) -> tuple[int, Point]:
         return number, projected(point, self.description.code[number].axes)
 
-    def _evaluate(self, number: int, point: Point) -> Value:
-        instruction = self.description.code[number]
+    def _evaluate_all(self, number: int, points: list[Point]) -> list[Value]:
         if number in self.copies:
-            return self.copies[number].load(point)
+            return [self.copies[number].load(point) for point in points]
+        if number in self._packed:
+            return self._packed[number].load(points)
+        if number in self._reductions:
+            return self._reduce_nested(number, points)
+        return [self._evaluate(self.description.code[number], point) for point in points]
+
+    def _evaluate(self, instruction: Instruction, point: Point) -> Value:
         if instruction.opcode == "load":
             return self.arguments.array(instruction.slot).load(point)
         if instruction.opcode == "index":
@@ -128,11 +140,9 @@ class Evaluator:
             self.value(item["value"], point) if isinstance(item, dict) else item
             for item in instruction.arguments
         ]
-        result = ops.apply(
+        return ops.apply(
             self.builder, instruction.name, instruction.dtype, instruction.compute, arguments
         )
-        # An op may hand back its operand, but its result is a tensor and never a Python scalar.
-        return Value(self.builder, result.ref, result.dtype, result.lanes, number=result.number)
 
     def _reducer(self, instruction: Instruction) -> Reducer:
         description = self.description
@@ -149,7 +159,7 @@ class Evaluator:
             self.builder, instruction.name, dtype, short=short, index_stride=index_stride
         )
 
-    def _reduce_nested(self, number: int, points: list[Point]) -> None:
+    def _reduce_nested(self, number: int, points: list[Point]) -> list[Value]:
         builder, vector = self.builder, self.description.vector
         instruction = self.description.code[number]
         assert instruction.nested_axis is not None, "a row reduction is used before its pass"
@@ -160,8 +170,7 @@ class Evaluator:
         with builder.inside(home):
             accumulators = self.accumulators(number, points, lanes)
             self.sweep(Sweep([instruction.nested_axis], points, accumulators))
-        for accumulator in accumulators:
-            self.conclude(accumulator)
+        return [item.reducer.result(item.total.state) for item in accumulators]
 
     def _compute_terms(self, sweep: Sweep, points: list[Point]) -> None:
         roots = set()
@@ -241,7 +250,7 @@ class Evaluator:
         vector = self.description.vector
         if vector not in sweep.axes:
             return new  # Lanes do not mix, and those that do not exist are never stored.
-        mask = registers.first_lanes(self.builder, point[vector].remaining, point[vector].lanes)
+        mask = registers.existing_lanes(self.builder, point[vector])
         if mask is None:
             return new
         return tuple(self.builder.select(mask, *pair) for pair in zip(new, old, strict=True))

@@ -8,13 +8,12 @@ from torchy.compiler.arrays import Array
 from torchy.compiler.description import Description
 from torchy.compiler.evaluator import Accumulator, Evaluator, Sweep
 from torchy.compiler.machine import ENTRY_POINT
-from torchy.compiler.plan import Pass, Plan
+from torchy.compiler.plan import SCRATCH_PADDING, Pass, Plan
 from torchy.compiler.points import ORIGIN, Point, distinct, moved, nest, steps, unrolled
-from torchy.compiler.scopes import Int, ScopedBuilder
+from torchy.compiler.scopes import ScopedBuilder
 from torchy.compiler.targets import Target
 from torchy.compiler.tiles import tiled_steps
 
-_SCRATCH_PADDING = 64  # Scratch has room for the vector axis rounded up to this.
 _FIELD_BYTES = 8  # A total has at most two fields.
 
 
@@ -42,7 +41,7 @@ class _Generator:
         self.description = description
         self.plan = Plan(description, builder.target)
         self.arguments = Arguments(builder, description)
-        self.evaluator = Evaluator(builder, description, self.arguments)
+        self.evaluator = Evaluator(builder, description, self.arguments, self.plan)
 
     def write(self) -> None:
         if self.description.split and self.plan.passes:
@@ -116,20 +115,6 @@ class _Generator:
             }
             self.arguments.array(store.slot).store(values)
 
-    def _scratch_layout(self, axes: Sequence[int]) -> tuple[tuple[Int, ...], Int]:
-        """Dense strides over some axes with the vector axis fastest, and the number of elements."""
-        builder, vector = self.builder, self.description.vector
-        strides: list[Int] = [0] * len(self.description.axes)
-        elements: Int = 1
-        for axis in sorted(axes, key=lambda axis: axis != vector):
-            extent = self.arguments.extent(axis)
-            if axis == vector:
-                padded = builder.add(extent, _SCRATCH_PADDING - 1)
-                extent = builder.round_down(padded, _SCRATCH_PADDING)
-            strides[axis] = elements
-            elements = builder.multiply(elements, extent)
-        return tuple(strides), elements
-
     def _lay_out_kept_values(self) -> dict[int, Array]:
         builder, description = self.builder, self.description
         within_row = {*description.inner, *description.baked(description.outer)}
@@ -138,7 +123,9 @@ class _Generator:
         for one_pass in self.plan.passes:
             for number in one_pass.keeps:
                 dtype, axes = description.code[number].dtype, description.code[number].axes
-                strides, elements = self._scratch_layout([a for a in axes if a in within_row])
+                strides, elements = self.arguments.dense_layout(
+                    within_row & {*axes}, SCRATCH_PADDING
+                )
                 vector = description.vector
                 arrays[number] = Array(builder, dtype, address, strides, vector, padded=True)
                 address = registers.advance(builder, address, dtype, elements)
@@ -175,7 +162,7 @@ class _Generator:
     def _saved_total(self, only_pass: Pass, accumulator: Accumulator, scratch: str) -> list[Array]:
         """Where a part keeps each field of a total."""
         builder, description = self.builder, self.description
-        strides, positions = self._scratch_layout(description.outer)
+        strides, positions = self.arguments.dense_layout(description.outer, SCRATCH_PADDING)
         first_field = 2 * only_pass.reductions.index(accumulator.number)
         arrays = []
         for field, value in enumerate(accumulator.total.state, first_field):

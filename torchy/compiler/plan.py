@@ -1,26 +1,31 @@
 """The choices that affect only speed: lanes, copies of a body, and values kept between passes."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from torchy.compiler import ops
 from torchy.compiler.description import Description, Instruction
-from torchy.compiler.points import Stepping
+from torchy.compiler.points import SERIAL, Stepping
 from torchy.compiler.registers import element_bytes
 from torchy.compiler.targets import Target
 from torchy.compiler.vector import FLOAT_TYPES
 
+LONGEST_STEP = 128  # In lanes.
+SCRATCH_PADDING = 64  # Scratch has room for the vector axis rounded up to this.
+
 # Costs are in the units of the op table: about one per vector instruction.
 _GATHER_COST = 24
 _WORTH_KEEPING = 6
-_SMALL_BODY = 12
-_MEDIUM_BODY = 32
+_SMALL_BODY = 16
+_LARGE_BODY = 96
+_COST_OF_A_STREAM = 24
 _LONG_CHAIN = 48  # The processor cannot look past this many dependent instructions for other work.
 _CODE_BUDGET = 1000  # Bounds the time to compile the copies of a body.
+_MOST_PACKED = 4
 _MOST_KEPT = 4
 _KEPT_BYTES = 32
-_MOST_TILE_LANES = 16
+_MOST_SEPARATE_LANES = 16
 
 
 @dataclass
@@ -30,7 +35,7 @@ class Pass:
     reductions: list[int] = field(default_factory=list)
     stores: list[int] = field(default_factory=list)
     keeps: list[int] = field(default_factory=list)  # Values left in scratch for later passes.
-    stepping: Stepping = Stepping()
+    stepping: Stepping = SERIAL
 
 
 class Plan:
@@ -43,8 +48,9 @@ class Plan:
         row_stores = [number for number in stores if set(code[number].axes) & {*description.inner}]
         self.outer_stores = [number for number in stores if number not in row_stores]
         self.lanes = self._choose_lanes()
+        self.packed = self._choose_packed_loads()
         self.passes = self._divide_into_passes(row_stores)
-        self.outer_stepping = Stepping()
+        self.outer_stepping = SERIAL
         if description.row_mode:
             self._choose_kept_values()
             self._choose_row_steppings()
@@ -74,8 +80,23 @@ class Plan:
         strides = {buffer.strides[description.vector] for buffer in description.buffers}
         maskable = all(self._target.can_mask(element_bytes(dtype)) for dtype in dtypes)
         if None in strides or not maskable:
-            return min(lanes, _MOST_TILE_LANES)  # Code is written for each lane.
+            return min(lanes, _MOST_SEPARATE_LANES)  # Code is written for each lane.
         return lanes
+
+    def _choose_packed_loads(self) -> dict[int, int]:
+        """Loads that are not contiguous, each with the last outer axis along which it repeats."""
+        description = self._description
+        if description.tile is not None:
+            return {}
+        packed: dict[int, int] = {}
+        for number, instruction in enumerate(description.code):
+            if instruction.opcode != "load" or len(packed) == _MOST_PACKED:
+                continue
+            stride = description.buffers[instruction.slot].strides[description.vector]
+            repeated = set(description.unbaked(description.outer)).difference(instruction.axes)
+            if stride not in (-1, 0, 1) and repeated:
+                packed[number] = max(repeated)
+        return packed
 
     def _body(self, one_pass: Pass, kept: Iterable[int]) -> list[int]:
         """What a pass computes or fetches at each step."""
@@ -90,6 +111,10 @@ class Plan:
             for number in description.cone(roots, self._row_results.union(kept))
             if description.vector in description.code[number].axes
         ]
+
+    def _is_nested_loop(self, number: int) -> bool:
+        axis = self._description.code[number].nested_axis
+        return axis is not None and not self._description.axes[axis].extent
 
     def _repeats(self, instruction: Instruction) -> int:
         description = self._description
@@ -107,7 +132,7 @@ class Plan:
         return 2
 
     def _cost(self, numbers: Iterable[int], kept: Iterable[int] = ()) -> int:
-        code, fetched = self._description.code, set(kept)
+        code, fetched = self._description.code, {*kept, *self.packed}
         return sum(
             (1 if number in fetched else self._unit_cost(code[number]))
             * self._repeats(code[number])
@@ -144,12 +169,11 @@ class Plan:
     def _choose_row_steppings(self) -> None:
         kept: list[int] = []
         for one_pass in self.passes:
-            cost = self._cost(self._body(one_pass, kept) + one_pass.stores, kept)
-            cost += self._cost(one_pass.reductions)
-            copies = 4 if cost <= _SMALL_BODY else 2 if cost <= _MEDIUM_BODY else 1
-            if not one_pass.reductions:
-                copies = 1
-            masked = copies == 1 and self._masks_are_free()
+            body = self._body(one_pass, kept)
+            cost = self._cost(body + one_pass.stores + one_pass.reductions, kept)
+            waits = cost <= _SMALL_BODY or any(map(self._is_nested_loop, body))
+            copies = 2 if one_pass.reductions and waits else 1
+            masked = copies == 1 and cost >= _LARGE_BODY and self._masks_are_cheap()
             one_pass.stepping = Stepping(self.lanes, copies, masked)
             kept += one_pass.keeps
 
@@ -157,28 +181,37 @@ class Plan:
         description, code = self._description, self._description.code
         varying = [number for number, item in enumerate(code) if description.vector in item.axes]
         cost = self._cost(varying)
-        has_loops = bool(
-            description.unbaked(set(range(len(description.axes))) - {*description.outer})
-        )
-        copies = 1
-        if description.wide or self._longest_chain(varying) >= _LONG_CHAIN:
-            copies = self._target.registers // 8
-        elif has_loops and not description.inner:
-            copies = 2
-        copies //= max(self._repeats(code[number]) for number in varying)
-        copies = min(copies, _CODE_BUDGET // cost, 256 // self.lanes)
+        copies = self._useful_copies(varying) // max(self._repeats(code[n]) for n in varying)
+        copies = min(copies, _CODE_BUDGET // cost, LONGEST_STEP // self.lanes)
         copies = 1 << max(copies, 1).bit_length() - 1
-        return Stepping(self.lanes, copies, self._masks_are_free())
+        # A narrow column would hardly use an unmasked loop. A large body does not wait for memory.
+        narrow = bool(description.unbaked(description.inner)) and not description.wide
+        streams = sum(code[number].opcode in ("load", "store") for number in varying)
+        large = cost >= max(_LARGE_BODY, streams * _COST_OF_A_STREAM)
+        masked = (large or (narrow and copies == 1)) and self._masks_are_cheap()
+        return Stepping(self.lanes, copies, masked)
 
-    def _longest_chain(self, numbers: list[int]) -> int:
+    def _useful_copies(self, varying: list[int]) -> int:
+        """How many independent copies of an outer step it takes to hide latency."""
+        description = self._description
+        most = self._target.registers // 8
+        if description.wide or self._longest_chain(varying, lambda item: 1) >= _LONG_CHAIN:
+            return most
+        if self.packed or any(map(self._is_nested_loop, varying)):
+            return 2
+        if description.unbaked(description.inner):
+            return 1
+        return 2 if self._longest_chain(varying, self._unit_cost) >= _LONG_CHAIN // 2 else 1
+
+    def _longest_chain(self, numbers: list[int], length_of: Callable[[Instruction], int]) -> int:
         code = self._description.code
         lengths: dict[int, int] = {}
         for number in numbers:
             before = max((lengths.get(operand, 0) for operand in code[number].operands), default=0)
-            lengths[number] = before + self._unit_cost(code[number])
+            lengths[number] = before + length_of(code[number])
         return max(lengths.values())
 
-    def _masks_are_free(self) -> bool:
+    def _masks_are_cheap(self) -> bool:
         """Gathers and scatters of small elements take a branch per lane under a mask."""
         description = self._description
         return self._target.has_mask_registers and all(

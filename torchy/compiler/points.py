@@ -16,7 +16,7 @@ class Position(NamedTuple):
     counter: Int = 0
     offset: int = 0
     lanes: int = 1
-    remaining: Int | None = None  # If set, only so many lanes exist; it may be out of 0..lanes.
+    remaining: Int | None = None  # If set, only so many places exist from `counter`: at least one.
 
 
 ORIGIN = Position()
@@ -44,8 +44,7 @@ def unrolled(description: Description, point: Point, axes: Iterable[int]) -> lis
     return list(itertools.product(*choices))
 
 
-@dataclass(frozen=True)
-class Stepping:
+class Stepping(NamedTuple):
     """How a loop advances along its axis."""
 
     lanes: int = 1
@@ -55,6 +54,9 @@ class Stepping:
     @property
     def step(self) -> int:
         return self.lanes * self.copies
+
+
+SERIAL = Stepping()
 
 
 @dataclass(frozen=True)
@@ -76,14 +78,9 @@ class Run:
     def positions(self, counter: Int) -> list[Position]:
         """Those of the step that starts at `counter`."""
         lanes = self.stepping.lanes
+        remaining = self.builder.subtract(self.stop, counter) if self.stepping.masked else None
         offsets = range(0, self.stepping.step, lanes)
-        if not self.stepping.masked:
-            return [Position(counter, offset, lanes) for offset in offsets]
-        remaining = self.builder.subtract(self.stop, counter)
-        return [
-            Position(counter, offset, lanes, self.builder.subtract(remaining, offset))
-            for offset in offsets
-        ]
+        return [Position(counter, offset, lanes, remaining) for offset in offsets]
 
 
 def runs(builder: ScopedBuilder, start: Int, stop: Int, stepping: Stepping) -> list[Run]:

@@ -4,6 +4,7 @@ from torchy.compiler.points import Position
 from torchy.compiler.scopes import Int, ScopedBuilder
 from torchy.compiler.vector import BITS, Value, memory_type
 
+_WORD_BITS = 64
 _SUFFIXES = {"float32": "f32", "float64": "f64"}
 
 
@@ -22,20 +23,29 @@ def lane_numbers(builder: ScopedBuilder, dtype: str, lanes: int) -> Value:
     return Value(builder, f"<{numbers}>", dtype, lanes)
 
 
-def first_lanes(builder: ScopedBuilder, count: Int | None, lanes: int) -> Value | None:
-    """A mask of the first `count` lanes, where `count` may be negative or more than `lanes`."""
-    if count is None or (isinstance(count, int) and count >= lanes):
+def existing_lanes(builder: ScopedBuilder, position: Position) -> Value | None:
+    """The mask of a position, or None if all its lanes exist."""
+    if position.remaining is None:
         return None
-    if isinstance(count, int):
-        return constant_mask(builder, [lane < count for lane in range(lanes)])
-    count = builder.maximum(builder.minimum(count, lanes), 0)
+    return lanes_below(builder, position.remaining, position.offset, position.lanes)
+
+
+def lanes_below(builder: ScopedBuilder, count: Int, first: int, lanes: int) -> Value:
+    """Which of the `lanes` numbers from `first` are below `count`, which is not negative."""
     if not builder.target.has_mask_registers:
-        limit = builder.uniform(count).to("int32")
-        return lane_numbers(builder, "int32", lanes) < limit
+        limit = builder.uniform(builder.minimum(count, first + lanes)).to("int32")
+        return lane_numbers(builder, "int32", lanes) < limit - first
     # Integer instructions make the mask, which leaves the vector units to the kernel's own work.
+    # Neighbouring registers share one word of it.
+    shift = first % _WORD_BITS
+    if first > shift:
+        count = builder.maximum(builder.subtract(count, first - shift), 0)
+    count = builder.minimum(count, _WORD_BITS)
     builder.declarations.add("declare i64 @llvm.x86.bmi.bzhi.64(i64, i64)")
     bits = builder.assign(f"call i64 @llvm.x86.bmi.bzhi.64(i64 -1, i64 {count})")
-    if lanes < 64:
+    if shift:
+        bits = builder.assign(f"lshr i64 {bits}, {shift}")
+    if lanes < _WORD_BITS:
         bits = builder.assign(f"trunc i64 {bits} to i{lanes}")
     mask = builder.assign(f"bitcast i{lanes} {bits} to <{lanes} x i1>")
     return Value(builder, mask, "bool", lanes)
@@ -69,6 +79,13 @@ def write(
     builder.effect(f"call {callee}({vector} {data}, ptr align 1 {address}, {mask.typed})")
 
 
+def prefetch(builder: ScopedBuilder, address: str, distance: int) -> None:
+    """A hint about the address `distance` bytes on, which need not exist."""
+    ahead = advance(builder, address, "uint8", distance)
+    builder.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+    builder.hint(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
+
+
 def gather(
     builder: ScopedBuilder, address: str, dtype: str, stride: Int, position: Position
 ) -> str:
@@ -99,7 +116,7 @@ def _lane_addresses(
     lanes = position.lanes
     offsets = lane_numbers(builder, "int64", lanes) * builder.uniform(stride)
     addresses = builder.assign(f"getelementptr i{BITS[dtype]}, ptr {address}, {offsets.typed}")
-    mask = first_lanes(builder, position.remaining, lanes)
+    mask = existing_lanes(builder, position)
     return addresses, builder.constant(True, "bool", lanes) if mask is None else mask
 
 

@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from torchy.compiler import registers
 from torchy.compiler.arrays import Array
 from torchy.compiler.evaluator import Evaluator
+from torchy.compiler.plan import LONGEST_STEP
 from torchy.compiler.points import Point, Position, Stepping, moved, steps
 from torchy.compiler.scopes import Int, ScopedBuilder
 from torchy.compiler.vector import memory_type
 
-_PANEL_COLUMNS = 256
+_CACHE_LINE = 64
+_PANEL_COLUMNS = 2 * LONGEST_STEP
 _MOST_PANELS = 8  # Bounds the stack.
 
 
@@ -64,7 +66,7 @@ def _fill_panel(source: Array, corner: Point, tile: int, left: Int, right: Int) 
     base = registers.advance(builder, memory, dtype, builder.subtract(0, origin))
     panel = Array(builder, dtype, base, tuple(strides), vector, padded=True)
 
-    mask = registers.first_lanes(builder, rows.remaining, side)
+    mask = registers.existing_lanes(builder, rows)
     last = builder.subtract(right, 1)
     with builder.loop(left, right, side) as column:
         square = []
@@ -72,6 +74,7 @@ def _fill_panel(source: Array, corner: Point, tile: int, left: Int, right: Int) 
             # Past the edge, the last column is read again.
             existing = Position(builder.minimum(builder.add(column, offset), last))
             address = source.address(moved(corner, vector, existing))
+            registers.prefetch(builder, address, _CACHE_LINE)  # For the panel below this one.
             square.append(registers.read(builder, address, dtype, side, mask))
         first = panel.address(moved(corner, vector, Position(column)))
         for offset, row in enumerate(_transpose(builder, dtype, square)):
