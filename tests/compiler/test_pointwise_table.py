@@ -79,6 +79,13 @@ def test_mixed_dtypes_promote_as_in_eager(name):
         assert_all(same_bits(got, want), call, got, want)
 
 
+def test_a_divisor_may_wrap_to_minus_one():
+    call = {"self": operand(torch.int8, 0), "other": 255}
+    for name in ("floor_divide", "remainder.Tensor"):
+        got, want = run(name, call, torch.int8), eager(name, call)
+        assert_all(same_bits(got, want), call, got, want)
+
+
 def test_in_place_result_is_rounded_from_the_compute_dtype():
     call = {"self": operand(torch.float16, 0), "other": operand(torch.float64, 1)}
     got = run("mul.Tensor", call, torch.float16, torch.float64)

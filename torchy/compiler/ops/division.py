@@ -10,8 +10,10 @@ from torchy.compiler.vector import Value
 
 
 def _truncated_quotient(a: Value, b: Value) -> Value:
-    """The runtime keeps divisors of 0 and -1 away; they are replaced so that none can trap."""
-    b = select(b.eq(0) | b.eq(-1) if b.is_signed else b.eq(0), 1, b)
+    # Divisors of 0 and -1 could trap. The runtime keeps 0 away, but 255 wraps to -1 in int8.
+    if b.is_signed:
+        a, b = select(b.eq(-1), -a, a), select(b.eq(-1), 1, b)
+    b = select(b.eq(0), 1, b)
     if a.dtype == "int64":
         return a.binary("sdiv", b)
     # No vector unit divides integers, but these floats have bits to spare.
