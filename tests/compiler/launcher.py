@@ -6,7 +6,10 @@ import math
 import mmap
 import struct
 
-from torchy.compiler import load_kernel
+import pytest
+
+from torchy.compiler import load_kernel, targets
+from torchy.compiler.description import Description
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -52,6 +55,15 @@ class GuardedMemory:
         return not (self._map[page : self._start] + self._map[self._stop : -page]).strip(b"\xa5")
 
 
+def require_target(name, monkeypatch):
+    """Compile for this target in the current test, or skip it if the host cannot run that."""
+    monkeypatch.setenv("TORCHY_TARGET", name)
+    try:
+        targets.runnable()
+    except targets.UnsupportedHostError as error:
+        pytest.skip(str(error))
+
+
 def describe(axes, vector, buffers, code, scalars=(), wide=False, tile=None, split=False):
     return {
         "axes": axes,
@@ -90,8 +102,7 @@ def launch(description, extents, operands, scalars=(), split_axis=None, parts=1)
         )
 
     if not description["split"]:
-        row_mode = description["axes"][description["vector"]][0] == "inner"
-        scratch = GuardedMemory(32 * positions("inner") if row_mode else 0)
+        scratch = GuardedMemory(32 * positions("inner") if _may_keep_values(description) else 0)
         kernel(pack(extents, operands, scalars, (scratch.address, 0, 0, 0)))
         return
 
@@ -106,6 +117,14 @@ def launch(description, extents, operands, scalars=(), split_axis=None, parts=1)
         header = (scratch.address + part * part_bytes, 0, parts, part_bytes)
         kernel(pack(narrowed, moved, scalars, header))
     kernel(pack(extents, operands, scalars, (scratch.address, 1, parts, part_bytes)))
+
+
+def _may_keep_values(description):
+    parsed = Description(json.dumps(description))
+    return parsed.row_mode and any(
+        item.level > 1 or (item.level and set(item.axes) & set(parsed.inner))
+        for item in parsed.code
+    )
 
 
 def _moved(description, operands, axis, start):

@@ -173,7 +173,7 @@ class Evaluator:
         return [item.reducer.result(item.total.state) for item in accumulators]
 
     def _compute_terms(self, sweep: Sweep, points: list[Point]) -> None:
-        roots = set()
+        roots: set[int] = set()
         for accumulator in sweep.accumulators:
             operands = self.description.code[accumulator.number].operands
             roots.update(operands[:1] if accumulator.reducer.counts_steps else operands)
