@@ -8,17 +8,18 @@ namespace torchy::library {
 namespace {
 
 constexpr int64_t kLineFloats = 16;
-constexpr int64_t kMaxBlockRows = 384;
 constexpr int64_t kMinBlockRows = 192;
-constexpr int64_t kLeftBlockFloats = 96 * 1024;  // stays in the second-level cache
-constexpr int64_t kDepth = 128;
-constexpr int64_t kCopy = 256;
-constexpr int64_t kInPlace = 128;
+constexpr int64_t kMaxBlockRows = 384;
+constexpr int64_t kLeftBlockFloats = int64_t{96} * 1024;  // stays in the second-level cache
+// Rows that lie further apart evict each other from the cache, which matters if they are reused.
+constexpr int64_t kMaxCachedStride = 128;
+constexpr int64_t kMaxCopiedDepth = 4096;
+constexpr int64_t kMaxFetchTurns = 8;
 constexpr std::array<int64_t, 1> kOneRun{0};
 
 // The number of terms that are summed in registers. ATen sums products of few rows in many lanes,
 // so these need shorter blocks to be as accurate.
-int64_t block_depth(int64_t m) { return m <= 4 ? 32 : kDepth; }
+int64_t block_depth(int64_t m) { return m <= 4 ? 32 : 128; }
 
 // Several whole runs of the left operand, or a part of one.
 struct Block {
@@ -34,12 +35,15 @@ class Blocks {
   explicit Blocks(const BlockedProduct& product)
       : runs_(std::ssize(product.left->run_offsets)), run_length_(product.left->run_length) {
     const int64_t depth = block_depth(product.m);
-    length_ =
-        run_length_ <= depth
-            ? run_length_
-            : std::min(depth, ceil_div(run_length_, kLineFloats * ceil_div(run_length_, depth)) *
-                                  kLineFloats);
-    runs_per_block_ = run_length_ <= depth ? ceil_div(runs_, ceil_div(runs_, depth / length_)) : 1;
+    if (run_length_ <= depth) {
+      const int64_t blocks = ceil_div(runs_, depth / run_length_);
+      length_ = run_length_;
+      runs_per_block_ = ceil_div(runs_, blocks);
+    } else {
+      const int64_t blocks_per_run = ceil_div(run_length_, depth);
+      length_ = ceil_div(run_length_, blocks_per_run * kLineFloats) * kLineFloats;
+      runs_per_block_ = 1;
+    }
   }
 
   int64_t max_depth() const { return length_ * runs_per_block_; }
@@ -129,9 +133,10 @@ class Worker {
       column.is_first = block.terms.begin == 0;
       column.is_last = blocks_.is_last(block);
       column.right = strips_of(panel, block.terms, tiles);
-      column.lookahead = lookahead(column.is_last ? next_panel : panel, next.terms);
-      if (!product_.right.is_packed && right_.column_stride != 1) {
-        column.lookahead = transposed_lookahead(next_panel, block.terms);
+      if (product_.right.is_packed || right_.column_stride == 1) {
+        column.lookahead = block_lookahead(column.is_last ? next_panel : panel, next.terms, tiles);
+      } else {
+        column.lookahead = transposed_lookahead(next_panel, block.terms, tiles);
       }
       if (taller > 0) {
         by_height[height](column, 0, taller);
@@ -150,9 +155,9 @@ class Worker {
     const Range columns = columns_of(panel);
     const Matrix source = right_.at(terms.begin, columns.begin);
     const int64_t width = panel.size() * lanes;
-    // Rows that lie far apart evict each other from the cache, which matters if they are reused.
-    const bool stays_cached = tiles <= 2 || source.row_stride <= kInPlace;
-    if (source.column_stride == 1 && columns.size() == width && stays_cached) {
+    const bool stays_cached = tiles <= 2 || source.row_stride <= kMaxCachedStride;
+    if (source.column_stride == 1 && source.row_stride != 0 && columns.size() == width &&
+        stays_cached) {
       return {source.data, source.row_stride, lanes};
     }
     float* copy = right_scratch_.floats(blocks_.max_depth() * kernels_.max_strips * lanes);
@@ -160,25 +165,33 @@ class Worker {
     return {copy, width, lanes};
   }
 
-  Lookahead lookahead(Range panel, Range terms) const {
+  // Spreads the fetching over as many tiles as it can, since a burst would stall them.
+  static Lookahead paced(const float* data, int64_t distance, int64_t step, int64_t tiles) {
+    const int64_t turns = std::clamp<int64_t>(tiles / 2, 1, kMaxFetchTurns);
+    return {{address_of(data, 0), address_of(data, distance)},
+            static_cast<uintptr_t>(ceil_div(step * int64_t{sizeof(float)}, turns)),
+            2 * turns};
+  }
+
+  Lookahead block_lookahead(Range panel, Range terms, int64_t tiles) const {
     const int64_t lanes = kernels_.lanes;
     if (product_.right.is_packed) {
       const int64_t strip_stride = product_.k * lanes;
-      return {right_.data + panel.begin * strip_stride + terms.begin * lanes, lanes, strip_stride,
-              panel.size()};
+      const float* data = right_.data + panel.begin * strip_stride + terms.begin * lanes;
+      return paced(data, (panel.size() - 2) * strip_stride, lanes, tiles);
     }
-    return {right_.at(terms.begin, panel.begin * lanes).data, right_.row_stride, kLineFloats,
-            ceil_div(panel.size() * lanes, kLineFloats)};
+    const float* data = right_.at(terms.begin, panel.begin * lanes).data;
+    return paced(data, 2 * lanes, right_.row_stride, 2);  // Whole rows are not divisible.
   }
 
   // A panel of a transposed matrix is one piece of memory, which is fetched in order.
-  Lookahead transposed_lookahead(Range panel, Range terms) const {
+  Lookahead transposed_lookahead(Range panel, Range terms, int64_t tiles) const {
     if (right_.row_stride != 1 || right_.column_stride != product_.k) {
       return {};
     }
     const Range columns = columns_of(panel);
-    return {right_.at(0, columns.begin).data + terms.begin * columns.size(), kLineFloats,
-            terms.size() * kLineFloats, ceil_div(columns.size(), kLineFloats)};
+    const float* data = right_.at(0, columns.begin).data + terms.begin * columns.size();
+    return paced(data, terms.size() * columns.size() / 2, columns.size() / 2, tiles);
   }
 
   const Kernels& kernels_;
@@ -201,7 +214,7 @@ struct Grid {
 Grid choose_grid(const BlockedProduct& product, int64_t strips, int64_t threads) {
   const Kernels& kernels = *host_kernels();
   Grid best{1, 1};
-  double least = std::numeric_limits<double>::infinity();
+  int64_t least = std::numeric_limits<int64_t>::max();
   for (int64_t row_parts = 1; row_parts <= std::min(threads, product.m); ++row_parts) {
     for (int64_t strip_parts = 1; strip_parts <= std::min(threads / row_parts, strips);
          ++strip_parts) {
@@ -209,9 +222,8 @@ Grid choose_grid(const BlockedProduct& product, int64_t strips, int64_t threads)
       const int64_t width = ceil_div(strips, strip_parts);
       const int64_t columns = width * kernels.lanes;
       const int64_t turns = ceil_div(product.batch * row_parts * strip_parts, threads);
-      const double slowdown = width < 3 ? 1.1 : 1.0;
-      const double cost =
-          static_cast<double>(turns * (rows * columns + kReadCost * (rows + columns))) * slowdown;
+      const int64_t work = turns * (rows * columns + kReadCost * (rows + columns));
+      const int64_t cost = width < 3 ? work + work / 10 : work;  // Narrow tiles load more.
       if (cost < least) {
         least = cost;
         best = {row_parts, strip_parts};
@@ -226,8 +238,8 @@ Grid choose_grid(const BlockedProduct& product, int64_t strips, int64_t threads)
 LeftMatrix::LeftMatrix(Matrix matrix, int64_t batch_stride, int64_t depth, int64_t columns)
     : matrix_(matrix),
       batch_stride_(batch_stride),
-      is_copied_(matrix.row_stride == 1 && matrix.column_stride >= kCopy && columns > 128 &&
-                 depth <= 4096) {
+      is_copied_(matrix.row_stride == 1 && matrix.column_stride >= 2 * kMaxCachedStride &&
+                 columns > kMaxCachedStride && depth <= kMaxCopiedDepth) {
   run_offsets = kOneRun;
   run_length = depth;
   term_stride = is_copied_ ? host_kernels()->lanes : matrix.column_stride;
@@ -275,8 +287,8 @@ void run_in_parallel(const BlockedProduct& product) {
   });
 }
 
-void run_matrix(const BlockedProduct& product, int64_t matrix) {
-  Worker(product).run(matrix, {0, product.m}, {0, ceil_div(product.n, host_kernels()->lanes)});
+void run_on_this_thread(const BlockedProduct& product) {
+  Worker(product).run(0, {0, product.m}, {0, ceil_div(product.n, host_kernels()->lanes)});
 }
 
 }  // namespace torchy::library

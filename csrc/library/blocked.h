@@ -68,7 +68,7 @@ int64_t packed_size(int64_t k, int64_t n);
 
 void run_in_parallel(const BlockedProduct& product);
 
-// Computes one matrix of the batch on this thread.
-void run_matrix(const BlockedProduct& product, int64_t matrix);
+// For a batch of one.
+void run_on_this_thread(const BlockedProduct& product);
 
 }  // namespace torchy::library

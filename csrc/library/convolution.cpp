@@ -1,12 +1,16 @@
 #include "library/convolution.h"
 
+#include <algorithm>
+
 #include "library/operands.h"
 #include "library/windows.h"
 
 namespace torchy::library {
 namespace {
 
-constexpr int64_t kMinGroupOutputs = 16;  // Narrower groups leave lanes idle.
+// Fewer leave so many lanes idle that ATen is as fast.
+constexpr int64_t kMinGroupOutputs = 16;
+constexpr int64_t kMinDepthwiseChannels = 8;
 
 bool is_depthwise(at::IntArrayRef weight_sizes, const ConvolutionShape& shape) {
   return shape.groups > 1 && weight_sizes[0] == shape.groups && weight_sizes[1] == 1;
@@ -27,8 +31,7 @@ Axis axis_of(const at::Tensor& out, const at::Tensor& input, const at::Tensor& w
 
 Windows windows_of(const at::Tensor& out, const at::Tensor& input, const at::Tensor& weight,
                    const ConvolutionShape& shape) {
-  TORCH_INTERNAL_ASSERT(out.is_contiguous(at::MemoryFormat::ChannelsLast) &&
-                        input.is_contiguous(at::MemoryFormat::ChannelsLast));
+  TORCH_INTERNAL_ASSERT(is_channels_last(out) && is_channels_last(input));
   TORCH_INTERNAL_ASSERT(out.size(0) == input.size(0) && out.size(1) == weight.size(0) &&
                         input.size(1) == weight.size(1) * shape.groups);
   return {.data = floats_of(input),
@@ -54,8 +57,10 @@ bool can_convolve(at::IntArrayRef weight_sizes, const ConvolutionShape& shape) {
       weight_sizes[0] % shape.groups != 0) {
     return false;
   }
-  return shape.groups == 1 || is_depthwise(weight_sizes, shape) ||
-         weight_sizes[0] / shape.groups >= kMinGroupOutputs;
+  if (is_depthwise(weight_sizes, shape)) {
+    return shape.groups >= kMinDepthwiseChannels;
+  }
+  return shape.groups == 1 || weight_sizes[0] / shape.groups >= kMinGroupOutputs;
 }
 
 void convolve(const at::Tensor& out, const at::Tensor& input, const at::Tensor& weight,
@@ -71,6 +76,42 @@ void convolve(const at::Tensor& out, const at::Tensor& input, const at::Tensor& 
   } else {
     convolve_dense(windows, filters_of(weight), shape.groups, result, finish_of(epilogue),
                    weight_packed);
+  }
+}
+
+bool can_convolve_backward(at::IntArrayRef weight_sizes, const ConvolutionShape& shape,
+                           bool needs_input_gradient) {
+  if (!can_convolve(weight_sizes, shape) || shape.groups != 1) {
+    return false;
+  }
+  const auto is_reversible = [&](int axis) {
+    return shape.stride[axis] == 1 &&
+           shape.padding[axis] <= (weight_sizes[2 + axis] - 1) * shape.dilation[axis];
+  };
+  return !needs_input_gradient || (is_reversible(0) && is_reversible(1));
+}
+
+void convolve_backward(const at::Tensor& grad_input, const at::Tensor& grad_weight,
+                       const at::Tensor& grad_bias, const at::Tensor& grad_output,
+                       const at::Tensor& input, const at::Tensor& weight,
+                       const ConvolutionShape& shape) {
+  TORCH_INTERNAL_ASSERT(can_convolve_backward(weight.sizes(), shape, grad_input.defined()) &&
+                        input.numel() > 0);
+  const Windows windows = windows_of(grad_output, input, weight, shape);
+  const int64_t outputs = weight.size(0);
+  const float* incoming = floats_of(grad_output);
+  if (grad_bias.defined()) {
+    TORCH_INTERNAL_ASSERT(grad_bias.is_contiguous() && grad_bias.numel() == outputs);
+    bias_gradient(windows.count(), outputs, incoming, grad_bias.mutable_data_ptr<float>());
+  }
+  if (grad_weight.defined()) {
+    TORCH_INTERNAL_ASSERT(grad_weight.sizes() == weight.sizes());
+    filter_gradient(windows, outputs, incoming, grad_weight.mutable_data_ptr<float>(),
+                    filters_of(grad_weight).strides);
+  }
+  if (grad_input.defined()) {
+    TORCH_INTERNAL_ASSERT(is_channels_last(grad_input) && grad_input.sizes() == input.sizes());
+    input_gradient(windows, filters_of(weight), incoming, grad_input.mutable_data_ptr<float>());
   }
 }
 

@@ -28,4 +28,16 @@ bool can_convolve(at::IntArrayRef weight_sizes, const ConvolutionShape& shape);
 void convolve(const at::Tensor& out, const at::Tensor& input, const at::Tensor& weight,
               const ConvolutionShape& shape, const Epilogue& epilogue, Packed* weight_packed);
 
+// As can_convolve, for the gradients; that of the input is the hardest.
+bool can_convolve_backward(at::IntArrayRef weight_sizes, const ConvolutionShape& shape,
+                           bool needs_input_gradient);
+
+// The results of convolution_backward; those left undefined are not computed. `grad_output`,
+// `input` and `grad_input` are dense channels-last and not empty, `grad_bias` is contiguous, and
+// `weight` and `grad_weight` have any strides.
+void convolve_backward(const at::Tensor& grad_input, const at::Tensor& grad_weight,
+                       const at::Tensor& grad_bias, const at::Tensor& grad_output,
+                       const at::Tensor& input, const at::Tensor& weight,
+                       const ConvolutionShape& shape);
+
 }  // namespace torchy::library

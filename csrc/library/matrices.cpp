@@ -64,8 +64,9 @@ void multiply_by_dots(const MatrixProduct& product) {
   share(product.batch * strips, cost, [&](Range tasks) {
     Scratch scratch;
     for (int64_t matrix = tasks.begin / strips; matrix * strips < tasks.end; ++matrix) {
-      const int64_t begin = std::max<int64_t>(tasks.begin - matrix * strips, 0) * kernels.lanes;
-      const int64_t end = std::min((tasks.end - matrix * strips) * kernels.lanes, product.n);
+      const Range own = tasks.within(matrix * strips, strips);
+      const int64_t begin = own.begin * kernels.lanes;
+      const int64_t end = std::min(own.end * kernels.lanes, product.n);
       const float* vector = product.a.data + matrix * product.a_batch_stride;
       if (product.a.column_stride != 1) {
         float* copy = scratch.floats(product.k);
@@ -129,30 +130,21 @@ void multiply_blocked(const MatrixProduct& product, Packed* b_packed) {
                    .finish = product.finish});
 }
 
-// A small result of a long sum, as in a weight's gradient, is shared out by slices of the sum.
-// Their number must not depend on the number of threads.
-int64_t count_slices(const MatrixProduct& product) {
-  const int64_t depth = std::max(kMinSliceDepth, 8 * std::max(product.m, product.n));
-  const int64_t most = product.batch == 1 ? std::min(product.k / depth, kMaxSlices) : 1;
-  return most < 2 ? 1 : static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
-}
-
 void multiply_sliced(const MatrixProduct& product, int64_t slices) {
   const int64_t size = product.m * product.n;
   Scratch scratch;
   float* partial_sums = scratch.floats(slices * size);
-  share(slices, (product.m + kReadCost) * (product.n + kReadCost) * product.k, [&](Range tasks) {
-    for (int64_t slice = tasks.begin; slice < tasks.end; ++slice) {
-      const Range terms = Range{0, product.k}.part(slice, slices);
-      multiply_blocked({.m = product.m,
-                        .n = product.n,
-                        .k = terms.size(),
-                        .a = product.a.at(0, terms.begin),
-                        .b = product.b.at(terms.begin, 0),
-                        .out = partial_sums + slice * size,
-                        .finish = {}},
-                       nullptr);
-    }
+  const int64_t cost = (product.m + kReadCost) * (product.n + kReadCost) * product.k;
+  for_each_slice(slices, cost, [&](int64_t slice) {
+    const Range terms = Range{0, product.k}.part(slice, slices);
+    multiply_blocked({.m = product.m,
+                      .n = product.n,
+                      .k = terms.size(),
+                      .a = product.a.at(0, terms.begin),
+                      .b = product.b.at(terms.begin, 0),
+                      .out = partial_sums + slice * size,
+                      .finish = {}},
+                     nullptr);
   });
   add_matrices(partial_sums, slices, product.m, product.n, product.out, product.finish);
 }
@@ -168,11 +160,18 @@ void multiply_matrices(MatrixProduct product, Packed* b_packed) {
   }
   if (product.m == 1 && product.b.row_stride == 1 && product.k >= kMinDotLength) {
     multiply_by_dots(product);
-  } else if (const int64_t slices = count_slices(product); slices > 1) {
+  } else if (const int64_t slices = count_slices(product.m, product.n, product.k);
+             slices > 1 && product.batch == 1) {
     multiply_sliced(product, slices);
   } else {
     multiply_blocked(product, b_packed);
   }
+}
+
+int64_t count_slices(int64_t m, int64_t n, int64_t k) {
+  const int64_t depth = std::max({kMinSliceDepth, 8 * m, 8 * n});
+  const auto most = static_cast<uint64_t>(std::clamp<int64_t>(k / depth, 1, kMaxSlices));
+  return static_cast<int64_t>(std::bit_floor(most));
 }
 
 void add_matrices(const float* matrices, int64_t count, int64_t m, int64_t n, float* out,

@@ -5,6 +5,7 @@
 
 #include "library/kernels/table.h"
 #include "library/packed.h"
+#include "library/work.h"
 
 namespace torchy::library {
 
@@ -24,7 +25,21 @@ struct MatrixProduct {
 
 void multiply_matrices(MatrixProduct product, Packed* b_packed);
 
-// out = finish(the sum of `count` contiguous m x n matrices).
+// A small result of a long sum, as in a weight's gradient, is shared out by slices of the sum.
+// Their number does not depend on the number of threads.
+int64_t count_slices(int64_t m, int64_t n, int64_t k);
+
+// With fewer slices than threads, they run in turn and each is free to use all the threads.
+template <class Body>
+void for_each_slice(int64_t slices, int64_t cost, const Body& body) {
+  share(slices, slices >= threads_for(cost) ? cost : 0, [&](Range tasks) {
+    for (int64_t slice = tasks.begin; slice < tasks.end; ++slice) {
+      body(slice);
+    }
+  });
+}
+
+// out = finish(the sum of `count` contiguous m x n matrices). `out` may be the first of them.
 void add_matrices(const float* matrices, int64_t count, int64_t m, int64_t n, float* out,
                   const Finish& finish);
 

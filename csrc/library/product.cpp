@@ -1,5 +1,7 @@
 #include "library/product.h"
 
+#include <algorithm>
+
 #include "library/matrices.h"
 #include "library/operands.h"
 
@@ -17,7 +19,13 @@ int64_t batch_stride_of(const at::Tensor& tensor) {
 }  // namespace
 
 bool can_multiply(int64_t batch, int64_t m, int64_t n, int64_t k) {
-  return host_kernels() != nullptr && batch > 0 && m > 0 && n > 0 && k > 0;
+  if (host_kernels() == nullptr || std::min({batch, m, n, k}) < 1) {
+    return false;
+  }
+  // ATen's scalar loops win where most lanes would be idle.
+  const bool is_many_tiny = batch >= 32 && m * n * k <= 64;
+  const bool is_thin_column = n == 1 && k < 8 && m >= 1024;
+  return !is_many_tiny && !is_thin_column;
 }
 
 void multiply(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
@@ -26,7 +34,7 @@ void multiply(const at::Tensor& out, const at::Tensor& a, const at::Tensor& b,
   const int64_t m = a.size(-2);
   const int64_t n = b.size(-1);
   const int64_t k = a.size(-1);
-  TORCH_INTERNAL_ASSERT(can_multiply(batch, m, n, k) && b.size(-2) == k);
+  TORCH_INTERNAL_ASSERT(host_kernels() != nullptr && out.numel() > 0 && k > 0 && b.size(-2) == k);
   TORCH_INTERNAL_ASSERT(out.is_contiguous() && out.numel() == batch * m * n);
   multiply_matrices({.batch = batch,
                      .m = m,

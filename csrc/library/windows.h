@@ -40,8 +40,13 @@ struct Windows {
   int64_t taps() const { return y.taps * x.taps; }
   bool reads_padding() const { return y.reads_padding() || x.reads_padding(); }
 
-  // Copies rows of the padded images, which are counted through the batch, `y.padded()` to each.
-  void copy_padded_rows(Range rows, float* target) const;
+  // The images from the first window of these rows of the output, which are counted through the
+  // batch, to the last. They are copied to `scratch` if they need padding.
+  const float* band(Range output_rows, Scratch& scratch) const;
+
+  // Distances in such a band, the first as if it began with row 0.
+  int64_t offset_of_row(int64_t output_row) const;
+  int64_t offset_of_tap(int64_t tap) const;
 };
 
 // Weights by output channel, input channel, tap row and tap column. Strides may be negative.
@@ -61,8 +66,6 @@ class WindowRows final : public LeftOperand {
  private:
   Windows windows_;
   int64_t group_channels_;
-  int64_t image_rows_;
-  int64_t row_stride_;
   std::vector<int64_t> offsets_;
 };
 
@@ -87,5 +90,15 @@ void convolve_dense(const Windows& windows, const Filters& filters, int64_t grou
 
 void convolve_depthwise(const Windows& windows, const Filters& filters, float* out,
                         const Finish& finish, Packed* packed);
+
+// For one group, unit strides, and less padding than a window spans.
+void input_gradient(const Windows& windows, const Filters& filters, const float* out_gradient,
+                    float* gradient);
+
+// For one group. `strides` are those of `gradient`, in the order of Filters.
+void filter_gradient(const Windows& windows, int64_t outputs, const float* out_gradient,
+                     float* gradient, const std::array<int64_t, 4>& strides);
+
+void bias_gradient(int64_t pixels, int64_t outputs, const float* out_gradient, float* gradient);
 
 }  // namespace torchy::library

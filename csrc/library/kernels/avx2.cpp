@@ -43,6 +43,24 @@ struct Avx2 {
   static Vector max(Vector a, Vector b) { return _mm256_max_ps(a, b); }
   static Vector min(Vector a, Vector b) { return _mm256_min_ps(a, b); }
 
+  static Vector select(Mask mask, Vector a, Vector b) {
+    return _mm256_blendv_ps(b, a, _mm256_castsi256_ps(mask));
+  }
+  static Mask is_greater_or_nan(Vector a, Vector b) {
+    return _mm256_castps_si256(
+        _mm256_or_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ), _mm256_cmp_ps(a, a, _CMP_UNORD_Q)));
+  }
+  static Vector low_bits_as_exponent(Vector value) {
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(value), 23));
+  }
+  static Vector splat_bits(int32_t bits) { return _mm256_castsi256_ps(_mm256_set1_epi32(bits)); }
+  static void store_widened(int64_t* to, Vector bits) {
+    const __m256i values = _mm256_castps_si256(bits);
+    auto* halves = reinterpret_cast<__m256i_u*>(to);
+    _mm256_storeu_si256(halves, _mm256_cvtepu32_epi64(_mm256_castsi256_si128(values)));
+    _mm256_storeu_si256(halves + 1, _mm256_cvtepu32_epi64(_mm256_extracti128_si256(values, 1)));
+  }
+
   static Vector evens(Vector a, Vector b) {
     return swap_middle_pairs(_mm256_shuffle_ps(a, b, _MM_SHUFFLE(2, 0, 2, 0)));
   }

@@ -40,6 +40,23 @@ struct Avx512 {
   static Vector max(Vector a, Vector b) { return _mm512_maskz_max_ps(first_lanes(kLanes), a, b); }
   static Vector min(Vector a, Vector b) { return _mm512_maskz_min_ps(first_lanes(kLanes), a, b); }
 
+  static Vector select(Mask mask, Vector a, Vector b) { return _mm512_mask_blend_ps(mask, b, a); }
+  static Mask is_greater_or_nan(Vector a, Vector b) {
+    return _mm512_kor(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), _mm512_cmp_ps_mask(a, a, _CMP_UNORD_Q));
+  }
+  static Vector low_bits_as_exponent(Vector value) {
+    return _mm512_castsi512_ps(
+        _mm512_maskz_slli_epi32(first_lanes(kLanes), _mm512_castps_si512(value), 23));
+  }
+  static Vector splat_bits(int32_t bits) { return _mm512_castsi512_ps(_mm512_set1_epi32(bits)); }
+  static void store_widened(int64_t* to, Vector bits) {
+    constexpr Mask kLowHalves = 0x5555;
+    const __m512i low = _mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7);
+    const __m512i high = _mm512_setr_epi64(8, 9, 10, 11, 12, 13, 14, 15);
+    _mm512_storeu_ps(to, _mm512_maskz_permutexvar_ps(kLowHalves, low, bits));
+    _mm512_storeu_ps(to + 8, _mm512_maskz_permutexvar_ps(kLowHalves, high, bits));
+  }
+
   static Vector evens(Vector a, Vector b) {
     const __m512i lanes =
         _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);

@@ -3,7 +3,9 @@
 
 #include <utility>
 
+#include "library/kernels/maximum.h"
 #include "library/kernels/pack.h"
+#include "library/kernels/softmax.h"
 #include "library/kernels/sums.h"
 #include "library/kernels/table.h"
 #include "library/kernels/tiles.h"
@@ -38,6 +40,9 @@ Kernels instantiate() {
       .pack = &pack<Isa>,
       .dots = &dots<Isa>,
       .add_rows = &add_rows<Isa>,
+      .softmax = &softmax<Isa>,
+      .divide = &divide<Isa>,
+      .pool = &pool<Isa>,
   };
 }
 

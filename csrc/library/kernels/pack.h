@@ -12,9 +12,8 @@ namespace torchy::library {
 template <class Isa>
 TORCHY_INLINE void transpose(typename Isa::Vector (&square)[Isa::kLanes]) {
   constexpr int kHalf = Isa::kLanes / 2;
-  constexpr int kRounds = __builtin_ctz(Isa::kLanes);
   TORCHY_UNROLL
-  for (int round = 0; round < kRounds; ++round) {
+  for (int round = 0; round < kHalvings<Isa>; ++round) {
     typename Isa::Vector next[Isa::kLanes];
     TORCHY_UNROLL
     for (int pair = 0; pair < kHalf; ++pair) {

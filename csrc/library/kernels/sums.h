@@ -7,64 +7,71 @@
 
 namespace torchy::library {
 
-// The sums of neighbouring lanes of `a`, then of `b`.
-template <class Isa>
-TORCHY_INLINE typename Isa::Vector fold(typename Isa::Vector a, typename Isa::Vector b) {
-  return Isa::evens(a, b) + Isa::odds(a, b);
-}
+// Columns are read as this many streams that lie far apart, which the processor fetches ahead of
+// better than it does one.
+constexpr int kStreams = 4;
 
-// Four dot products, each still spread over a quarter of the lanes. Past the last column, that
-// column is repeated.
+// A dot product for each stream, still spread over the lanes.
 template <class Isa>
-TORCHY_INLINE typename Isa::Vector four_dots(const float* vector, const Matrix& matrix,
-                                             int64_t rows, int64_t first, int64_t last) {
-  constexpr int kCount = 4;
+TORCHY_INLINE void spread_dots(const float* vector, const float* const (&columns)[kStreams],
+                               int64_t rows, typename Isa::Vector (&totals)[kStreams]) {
   constexpr int64_t kBlock = 32 * Isa::kLanes;  // Short sums round less.
-  constexpr int64_t kLookahead = 2048;
-  const int64_t stride = matrix.column_stride;
-  const int64_t ahead = kCount * stride * (1 + kLookahead / (kCount * rows));
-  const float* columns[kCount];
-  typename Isa::Vector totals[kCount];
-  TORCHY_UNROLL
-  for (int i = 0; i < kCount; ++i) {
-    columns[i] = matrix.data + std::min(first + i, last) * stride;
-    totals[i] = Isa::splat(0);
-  }
   for (int64_t row = 0; row < rows;) {
-    typename Isa::Vector sums[kCount] = {};
+    typename Isa::Vector sums[kStreams] = {};
     for (const int64_t end = std::min(rows, row + kBlock); row < end; row += Isa::kLanes) {
       const auto terms = load_lanes<Isa>(vector + row, end - row);
       TORCHY_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        prefetch_to_l2(address_of(columns[i], row + ahead));
+      for (int i = 0; i < kStreams; ++i) {
         sums[i] = Isa::fma(terms, load_lanes<Isa>(columns[i] + row, end - row), sums[i]);
       }
     }
     TORCHY_UNROLL
-    for (int i = 0; i < kCount; ++i) {
+    for (int i = 0; i < kStreams; ++i) {
       totals[i] += sums[i];
     }
   }
-  return fold<Isa>(fold<Isa>(totals[0], totals[1]), fold<Isa>(totals[2], totals[3]));
+}
+
+// Lane i of the result is the sum of vector i. Those from `count` on are not read.
+template <class Isa>
+TORCHY_INLINE typename Isa::Vector sum_each(typename Isa::Vector (&vectors)[Isa::kLanes],
+                                            int64_t count) {
+  TORCHY_UNROLL
+  for (int round = 0; round < kHalvings<Isa>; ++round) {
+    for (int64_t i = 0; i < count; i += 2) {
+      vectors[i / 2] = fold<Isa>(vectors[i], vectors[std::min(i + 1, count - 1)]);
+    }
+    count = (count + 1) / 2;
+  }
+  return vectors[0];
 }
 
 template <class Isa>
 void dots(const float* vector, const Matrix& matrix, int64_t rows, int64_t columns, float* out,
           const Finish& finish) {
-  constexpr int kGroups = Isa::kLanes / 4;
-  for (int64_t column = 0; column < columns; column += Isa::kLanes) {
-    typename Isa::Vector groups[kGroups] = {};
-    for (int64_t group = 0; group < kGroups && column + 4 * group < columns; ++group) {
-      groups[group] = four_dots<Isa>(vector, matrix, rows, column + 4 * group, columns - 1);
-    }
-    for (int count = kGroups / 2; count > 0; count /= 2) {
-      for (int pair = 0; pair < count; ++pair) {
-        groups[pair] = fold<Isa>(groups[2 * pair], groups[2 * pair + 1]);
+  const int64_t length = (columns + kStreams - 1) / kStreams;
+  for (int64_t start = 0; start < length; start += Isa::kLanes) {
+    const int64_t count = std::min<int64_t>(Isa::kLanes, length - start);
+    typename Isa::Vector spread[kStreams][Isa::kLanes];
+    for (int64_t lane = 0; lane < count; ++lane) {
+      const float* sources[kStreams];
+      TORCHY_UNROLL
+      for (int i = 0; i < kStreams; ++i) {  // A stream that has ended repeats the last column.
+        sources[i] = matrix.at(0, std::min(i * length + start + lane, columns - 1)).data;
+      }
+      typename Isa::Vector totals[kStreams] = {};
+      spread_dots<Isa>(vector, sources, rows, totals);
+      TORCHY_UNROLL
+      for (int i = 0; i < kStreams; ++i) {
+        spread[i][lane] = totals[i];
       }
     }
-    typename Isa::Vector sums[1] = {groups[0]};
-    apply<Isa>(finish, sums, column, column, 0, columns - column);
-    store_lanes<Isa>(out + column, sums[0], columns - column);
+    for (int64_t i = 0, column = start; i < kStreams && column < columns; ++i, column += length) {
+      const int64_t lanes = std::min(count, columns - column);
+      typename Isa::Vector sums[1] = {sum_each<Isa>(spread[i], lanes)};
+      apply<Isa>(finish, sums, column, column, 0, lanes);
+      store_lanes<Isa>(out + column, sums[0], lanes);
+    }
   }
 }
 

@@ -46,14 +46,18 @@ struct Strips {
   int64_t strip_stride;
 };
 
-// Memory to fetch while computing. Each of the next `streams` tiles walks one stream, a step for
-// each step of its sum.
+// Memory to fetch while computing. The next `tiles` tiles take turns to advance two addresses by
+// `step` bytes for each term. They fetch what lies there, and one strip further.
 struct Lookahead {
-  const float* data;
-  int64_t step;
-  int64_t stream_stride;
-  int64_t streams;
+  std::array<uintptr_t, 2> starts;
+  uintptr_t step;
+  int64_t tiles;
 };
+
+// Prefetches never fault, so their addresses may lie outside any object; hence the integers.
+inline uintptr_t address_of(const float* data, int64_t offset) {
+  return reinterpret_cast<uintptr_t>(data) + static_cast<uintptr_t>(offset) * sizeof(float);
+}
 
 // One block of the sum, for a column of register tiles. The terms of a row of the left operand
 // come in runs: term t of run r is rows[row][run_offsets[r] + run_shift + t * term_stride].
@@ -64,7 +68,7 @@ struct TileColumn {
   int64_t run_count;
   int64_t run_length;
   int64_t term_stride;
-  Strips right;
+  Strips right;  // its row stride is not zero
   float* out;
   int64_t out_stride;
   int last_lanes;  // of the last strip
@@ -90,6 +94,24 @@ struct DepthwiseSpan {
   Finish finish;
 };
 
+// The part of a pooling window that lies inside a channels-last image.
+struct PoolingWindow {
+  const float* image;
+  float* out;
+  int64_t* indices;  // may be null
+  int64_t channels;
+  int64_t width;
+  int64_t first_position;
+  int64_t tap_rows;
+  int64_t tap_columns;
+};
+
+// A row whose scores are all -inf has a shift of 0 and a sum of 1.
+struct SoftmaxTotals {
+  float shift;
+  float sum;
+};
+
 struct Kernels {
   // Computes `tiles` tiles, starting `first_row` rows into the column.
   using Tiles = void (*)(TileColumn& column, int64_t first_row, int64_t tiles);
@@ -110,6 +132,10 @@ struct Kernels {
   // out = finish(the sum of `count` rows of `length` floats that lie `stride` apart).
   void (*add_rows)(const float* rows, int64_t count, int64_t stride, int64_t length, float* out,
                    const Finish& finish);
+  // scores = exp(scores * scale + mask - shift). `scores` has room for whole vectors.
+  SoftmaxTotals (*softmax)(float* scores, const float* mask, int64_t length, float scale);
+  void (*divide)(float* values, int64_t length, float divisor);
+  void (*pool)(const PoolingWindow& window);
 };
 
 // The kernels of the best instruction set that ATen uses on this CPU, or null if it has none.

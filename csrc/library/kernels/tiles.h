@@ -5,6 +5,13 @@
 
 namespace torchy::library {
 
+// Hides a value from the optimiser, which would otherwise keep each of its multiples in a register
+// and run out of them.
+template <class T>
+TORCHY_INLINE void make_opaque(T& value) {
+  asm("" : "+r"(value));
+}
+
 template <class Isa, int Rows, int Width>
 TORCHY_INLINE void sum_tile(const TileColumn& column, const float* const* rows, uintptr_t ahead,
                             uintptr_t ahead_step, typename Isa::Vector (&sums)[Width][Rows]) {
@@ -13,19 +20,23 @@ TORCHY_INLINE void sum_tile(const TileColumn& column, const float* const* rows, 
   for (int row = 0; row < Rows; ++row) {
     left[row] = rows[row];
   }
-  const Strips right = column.right;
   const int64_t term_stride = column.term_stride;
-  const float* right_row = right.data;
+  const uintptr_t row_bytes = column.right.row_stride * sizeof(float);
+  uintptr_t strip_bytes = column.right.strip_stride * sizeof(float);
+  uintptr_t right = address_of(column.right.data, 0);
   for (int64_t run = 0; run < column.run_count; ++run) {
     int64_t offset = column.run_offsets[run] + column.run_shift;
-    for (int64_t remaining = column.run_length; remaining > 0; --remaining) {
+    const uintptr_t end = right + column.run_length * row_bytes;
+    do {
+      make_opaque(strip_bytes);
       typename Isa::Vector factors[Width];
       TORCHY_UNROLL
       for (int strip = 0; strip < Width; ++strip) {
-        factors[strip] = Isa::load(right_row + strip * right.strip_stride);
+        factors[strip] = Isa::load(reinterpret_cast<const float*>(right + strip * strip_bytes));
       }
-      if constexpr (Width > 2) {  // Narrower tiles are limited by their loads.
+      if constexpr (Width > 2 && Rows > 2) {  // Smaller tiles are limited by their loads.
         prefetch_to_l2(ahead);
+        prefetch_to_l2(ahead + strip_bytes);
         ahead += ahead_step;
       }
       TORCHY_UNROLL
@@ -37,8 +48,8 @@ TORCHY_INLINE void sum_tile(const TileColumn& column, const float* const* rows, 
         }
       }
       offset += term_stride;
-      right_row += right.row_stride;
-    }
+      right += row_bytes;
+    } while (right != end);
   }
 }
 
@@ -84,10 +95,11 @@ void multiply_tiles(TileColumn& column, int64_t first_row, int64_t tiles) {
     }
     uintptr_t ahead = address_of(column.right.data, 0);
     uintptr_t ahead_step = 0;
-    if (Lookahead& lookahead = column.lookahead; lookahead.streams > 0) {
-      --lookahead.streams;
-      ahead = address_of(lookahead.data, lookahead.streams * lookahead.stream_stride);
-      ahead_step = lookahead.step * sizeof(float);
+    if (Lookahead& lookahead = column.lookahead; lookahead.tiles > 0) {
+      --lookahead.tiles;
+      ahead = lookahead.starts[lookahead.tiles % 2];
+      ahead_step = lookahead.step;
+      lookahead.starts[lookahead.tiles % 2] += ahead_step * column.run_count * column.run_length;
     }
 
     typename Isa::Vector sums[Width][Rows];

@@ -5,6 +5,8 @@
 //   load, store               unaligned; a masked load reads zeros in the other lanes
 //   max(a, b), min(a, b)      `b` when either is NaN
 //   evens(a, b), odds(a, b)   every second lane of `a`, then of `b`
+//   select(mask, a, b)        `a` in the chosen lanes, `b` in the others
+//   splat_bits, store_widened int32 values carried in float lanes, and stored as int64
 #pragma once
 
 #include <cstring>
@@ -37,6 +39,15 @@ TORCHY_INLINE void store_lanes(float* to, typename Isa::Vector value, int64_t la
   } else {
     Isa::store(to, value, Isa::first_lanes(lanes));
   }
+}
+
+template <class Isa>
+constexpr int kHalvings = __builtin_ctz(Isa::kLanes);
+
+// The sums of neighbouring lanes of `a`, then of `b`.
+template <class Isa>
+TORCHY_INLINE typename Isa::Vector fold(typename Isa::Vector a, typename Isa::Vector b) {
+  return Isa::evens(a, b) + Isa::odds(a, b);
 }
 
 // Applies an epilogue to one vector of columns in `Rows` rows that lie `row_stride` apart.
@@ -80,11 +91,6 @@ TORCHY_INLINE void store_rows(float* to, const typename Isa::Vector (&values)[Ro
   for (int row = 0; row < Rows; ++row) {
     store_lanes<Isa>(to + row * row_stride, values[row], lanes);
   }
-}
-
-// Prefetches never fault, so the address may lie outside any object; hence the integers.
-inline uintptr_t address_of(const float* data, int64_t offset) {
-  return reinterpret_cast<uintptr_t>(data) + static_cast<uintptr_t>(offset) * sizeof(float);
 }
 
 TORCHY_INLINE void prefetch_to_l2(uintptr_t address) {
