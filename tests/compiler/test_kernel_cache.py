@@ -162,6 +162,12 @@ def test_the_number_of_kernels_is_limited(monkeypatch):
     assert load_kernel(json.dumps(unary("neg"))) == address
 
 
+def test_code_that_needs_an_outside_function_is_refused():
+    ir = "declare void @absent()\ndefine void @caller() {\ncall void @absent()\nret void\n}"
+    with pytest.raises(RuntimeError, match="outside its own code"):
+        machine.link(machine.object_code(ir, targets.find()))
+
+
 def test_a_host_without_the_instructions_gets_a_clear_error(monkeypatch):
     monkeypatch.setattr(targets, "_host_features", lambda: frozenset({"sse2"}))
     monkeypatch.setattr(targets, "_named", targets._named.__wrapped__)

@@ -149,8 +149,8 @@ def test_long_chains_take_several_registers_per_step(length, target, monkeypatch
 
 
 @pytest.mark.parametrize("target", ["host", "avx2"])
-@pytest.mark.parametrize("centres", [5, 32, 2048, 2049, 5000])
-def test_repeated_strided_loads_whether_or_not_they_fit_the_stack(centres, target, monkeypatch):
+@pytest.mark.parametrize("centres", [5, 32, 100])
+def test_a_nested_sum_feeds_a_row_reduction(centres, target, monkeypatch):
     require_target(target, monkeypatch)
     description = describe(
         [["outer", 0], ["outer", 0], ["inner", 0], ["nested", 0]],

@@ -35,13 +35,12 @@ class Array:
     vector: int
     channel_axis: int | None = None  # A baked axis that fills the gaps of a short stride.
     padded: bool = False  # The lanes beyond the end are ours too, so no access needs a mask.
-    guarded: bool = False  # It may be read only in the current branch, so no load is hoisted.
 
     def address(self, point: Point) -> str:
         address = self.base
         for term in offset_terms(self.builder, self.strides, point):
             address = self._advance(address, term)
-        return self.builder.anchor(address) if self.guarded else address
+        return address
 
     def load(self, point: Point) -> Value:
         stride, position = self._along_vector(point)
@@ -91,7 +90,7 @@ class Array:
 
     def _prefetch_if_masked(self, address: str, mask: Value | None) -> None:
         """AMD's hardware prefetchers do not follow masked accesses, which then stream 4x slower."""
-        if mask is not None and not self.guarded:
+        if mask is not None:
             distance = -_PREFETCH_BYTES if self.strides[self.vector] == -1 else _PREFETCH_BYTES
             registers.prefetch(self.builder, address, distance)
 

@@ -7,8 +7,6 @@ from torchy.compiler import ops, registers
 from torchy.compiler.arguments import Arguments
 from torchy.compiler.arrays import Array
 from torchy.compiler.description import Description, Instruction
-from torchy.compiler.packing import PackedLoad
-from torchy.compiler.plan import Plan
 from torchy.compiler.points import (
     SERIAL,
     Point,
@@ -52,17 +50,13 @@ class Sweep:
 
 class Evaluator:
     def __init__(
-        self, builder: ScopedBuilder, description: Description, arguments: Arguments, plan: Plan
+        self, builder: ScopedBuilder, description: Description, arguments: Arguments
     ) -> None:
         self.builder = builder
         self.description = description
         self.arguments = arguments
         self.copies: dict[int, Array] = {}  # Values to be read from the kernel's own memory.
         self.row_scope = builder.prologue  # Where the results of row reductions are.
-        self._packed = {
-            number: PackedLoad(builder, description, arguments, plan, number)
-            for number in plan.packed
-        }
         self._values: dict[tuple[int, Point], Value] = {}
         self._reductions = {
             number for number, item in enumerate(description.code) if item.opcode == "reduce"
@@ -123,8 +117,6 @@ class Evaluator:
     def _evaluate_all(self, number: int, points: list[Point]) -> list[Value]:
         if number in self.copies:
             return [self.copies[number].load(point) for point in points]
-        if number in self._packed:
-            return self._packed[number].load(points)
         if number in self._reductions:
             return self._reduce_nested(number, points)
         return [self._evaluate(self.description.code[number], point) for point in points]

@@ -41,7 +41,7 @@ class _Generator:
         self.description = description
         self.plan = Plan(description, builder.target)
         self.arguments = Arguments(builder, description)
-        self.evaluator = Evaluator(builder, description, self.arguments, self.plan)
+        self.evaluator = Evaluator(builder, description, self.arguments)
 
     def write(self) -> None:
         if self.description.split and self.plan.passes:

@@ -2,15 +2,17 @@
 
 import functools
 import itertools
+import struct
 
 import llvmlite.binding as llvm
 
 from torchy.compiler.targets import Target
 
-ENTRY_POINT = "kernel"
+ENTRY_POINT = "torchy_kernel_00000000"  # The digits are replaced on loading, to make it unique.
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 
-_library_numbers = itertools.count()
+_ELF_SYMBOL = struct.Struct("<I2xH16x")  # Its name and its section, which is 0 if it is undefined.
+_serial_numbers = itertools.count(1)
 
 
 def object_code(ir: str, target: Target) -> bytes:
@@ -25,10 +27,27 @@ def assembly(ir: str, target: Target) -> str:
 
 def link(code: bytes) -> int:
     """Load object code for good, and return the address of its entry point."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    tracker = library.export_symbol(ENTRY_POINT).link(_jit(), f"kernel{next(_library_numbers)}")
-    tracker.detach()  # Or its finaliser would unload code that native threads may still run.
-    return int(tracker[ENTRY_POINT])
+    name = f"{ENTRY_POINT.rstrip('0')}{next(_serial_numbers):08x}"
+    object_file = llvm.ObjectFileRef.from_data(code.replace(ENTRY_POINT.encode(), name.encode()))
+    if _has_undefined_symbols(object_file):
+        # The engine would end the process if it could not find one.
+        raise RuntimeError("the kernel calls a function outside its own code")
+    engine = _engine()
+    engine.add_object_file(object_file)
+    engine.finalize_object()
+    address: int = engine.get_function_address(name)
+    if not address:
+        raise RuntimeError("the object code has no entry point")
+    return address
+
+
+def _has_undefined_symbols(object_file: llvm.ObjectFileRef) -> bool:
+    return any(
+        name and not home
+        for section in object_file.sections()
+        if section.name() == b".symtab"
+        for name, home in _ELF_SYMBOL.iter_unpack(section.data())
+    )
 
 
 def _parse(ir: str, context: llvm.ContextRef) -> llvm.ModuleRef:
@@ -64,8 +83,10 @@ def _target_machine(target: Target) -> llvm.TargetMachine:
 
 
 @functools.cache
-def _jit() -> llvm.LLJIT:
+def _engine() -> llvm.ExecutionEngine:
+    """MCJIT, because it needs 6 KB per kernel where ORC needs 40."""
     _initialize_native()
-    jit = llvm.create_lljit_compiler(suppress_errors=True)
-    jit._owned = True  # Never disposed of, so that kernels outlive the interpreter's shutdown.
-    return jit
+    host = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), host)
+    engine._owned = True  # Never disposed of, so that kernels outlive the interpreter's shutdown.
+    return engine

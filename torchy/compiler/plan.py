@@ -22,7 +22,6 @@ _LARGE_BODY = 96
 _COST_OF_A_STREAM = 24
 _LONG_CHAIN = 48  # The processor cannot look past this many dependent instructions for other work.
 _CODE_BUDGET = 1000  # Bounds the time to compile the copies of a body.
-_MOST_PACKED = 4
 _MOST_KEPT = 4
 _KEPT_BYTES = 32
 _MOST_SEPARATE_LANES = 16
@@ -48,7 +47,6 @@ class Plan:
         row_stores = [number for number in stores if set(code[number].axes) & {*description.inner}]
         self.outer_stores = [number for number in stores if number not in row_stores]
         self.lanes = self._choose_lanes()
-        self.packed = self._choose_packed_loads()
         self.passes = self._divide_into_passes(row_stores)
         self.outer_stepping = SERIAL
         if description.row_mode:
@@ -82,21 +80,6 @@ class Plan:
         if None in strides or not maskable:
             return min(lanes, _MOST_SEPARATE_LANES)  # Code is written for each lane.
         return lanes
-
-    def _choose_packed_loads(self) -> dict[int, int]:
-        """Loads that are not contiguous, each with the last outer axis along which it repeats."""
-        description = self._description
-        if description.tile is not None:
-            return {}
-        packed: dict[int, int] = {}
-        for number, instruction in enumerate(description.code):
-            if instruction.opcode != "load" or len(packed) == _MOST_PACKED:
-                continue
-            stride = description.buffers[instruction.slot].strides[description.vector]
-            repeated = set(description.unbaked(description.outer)).difference(instruction.axes)
-            if stride not in (-1, 0, 1) and repeated:
-                packed[number] = max(repeated)
-        return packed
 
     def _body(self, one_pass: Pass, kept: Iterable[int]) -> list[int]:
         """What a pass computes or fetches at each step."""
@@ -132,7 +115,7 @@ class Plan:
         return 2
 
     def _cost(self, numbers: Iterable[int], kept: Iterable[int] = ()) -> int:
-        code, fetched = self._description.code, {*kept, *self.packed}
+        code, fetched = self._description.code, set(kept)
         return sum(
             (1 if number in fetched else self._unit_cost(code[number]))
             * self._repeats(code[number])
@@ -153,10 +136,9 @@ class Plan:
                 outer = description.baked(set(code[number].axes).intersection(description.outer))
                 size = element_bytes(code[number].dtype)
                 size *= math.prod(description.axes[axis].extent for axis in outer)
-                cost = self._cost(self._varying([number], kept), kept) // self._repeats(
-                    code[number]
-                )
-                if cost >= _WORTH_KEEPING and size <= room and len(kept) < _MOST_KEPT:
+                cost = self._cost(self._varying([number], kept), kept)
+                is_dear = cost >= _WORTH_KEEPING * self._repeats(code[number])
+                if is_dear and size <= room and len(kept) < _MOST_KEPT:
                     first_pass[number].keeps.append(number)
                     kept.append(number)
                     room -= size
@@ -197,10 +179,10 @@ class Plan:
         most = self._target.registers // 8
         if description.wide or self._longest_chain(varying, lambda item: 1) >= _LONG_CHAIN:
             return most
-        if self.packed or any(map(self._is_nested_loop, varying)):
+        if any(map(self._is_nested_loop, varying)):
             return 2
         if description.unbaked(description.inner):
-            return 1
+            return 2 if self._cost(varying) <= _SMALL_BODY else 1
         return 2 if self._longest_chain(varying, self._unit_cost) >= _LONG_CHAIN // 2 else 1
 
     def _longest_chain(self, numbers: list[int], length_of: Callable[[Instruction], int]) -> int:

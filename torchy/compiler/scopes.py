@@ -8,7 +8,7 @@ Loads count as such: the description promises that no load is meant to see a sto
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -27,7 +27,6 @@ class Scope:
 
     depth: int
     lines: list[str] = field(default_factory=list)
-    anchors: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -68,14 +67,6 @@ class ScopedBuilder(Builder):
         name = self._new_name(self.prologue)
         self.lines.insert(0, f"{name} = alloca [{nbytes} x i8], align 64")
         return name
-
-    def anchor(self, address: str) -> str:
-        """The same address, but what is computed from it stays in the current scope."""
-        anchors = self.scope.anchors
-        if address not in anchors:
-            anchors[address] = self._new_name(self.scope)
-            self.effect(f"{anchors[address]} = getelementptr i8, ptr {address}, i64 0")
-        return anchors[address]
 
     def deepest(self, operands: Sequence[Int]) -> Scope:
         home = self.prologue
@@ -175,28 +166,6 @@ class ScopedBuilder(Builder):
         lines += [*body.lines, f"br label %{label}.end", f"{label}.end:"]
         lines += [f"br label %{label}.exit", f"{label}.exit:"]
         lines += _phis(label, self._rename(variables, outside), initial, final)
-
-    def either(
-        self,
-        condition: str,
-        if_true: Callable[[], list[Value]],
-        if_false: Callable[[], list[Value]],
-    ) -> list[Value]:
-        """The values from one of two branches."""
-        label, outside, chosen = self._open()
-        other = Scope(chosen.depth)
-        with self.inside(chosen):
-            first = if_true()
-        with self.inside(other):
-            second = if_false()
-        lines = outside.lines
-        lines += [f"br i1 {condition}, label %{label}, label %{label}.else"]
-        for start, end, body in ((label, "enter", chosen), (f"{label}.else", "end", other)):
-            lines += [f"{start}:", *body.lines, f"br label %{label}.{end}", f"{label}.{end}:"]
-            lines.append(f"br label %{label}.exit")
-        results = self._rename([Variable(tuple(first))], outside)
-        lines += [f"{label}.exit:", *_phis(label, results, first, second)]
-        return results
 
     def _open(self) -> tuple[str, Scope, Scope]:
         self._labels += 1
