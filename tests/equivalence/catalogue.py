@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import cases
-
 from support.observe import observe
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import catalogue
 import pytest
-
 from support.observe import difference, observe
 from support.processes import run_python
 

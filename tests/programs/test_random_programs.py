@@ -10,7 +10,6 @@ from generator.judge import explain, find_fault
 from generator.program import Reading
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-
 from support.runtime import counter
 
 pytestmark = pytest.mark.filterwarnings("ignore")

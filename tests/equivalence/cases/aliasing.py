@@ -1,9 +1,7 @@
 """Views, in-place writes and storage rebinding take effect in program order."""
 
 import torch
-
 from support.values import N, rand
-
 
 
 def case_read_precedes_write_through_view():

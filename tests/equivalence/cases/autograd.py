@@ -4,10 +4,8 @@ import torch
 import torch._dynamo  # Checkpointing imports this on first use, which is slow.
 import torch.autograd.forward_ad as fwad
 import torch.nn.functional as F
-from torch.utils.checkpoint import checkpoint
-
 from support.values import N, rand
-
+from torch.utils.checkpoint import checkpoint
 
 
 def case_hooks_and_retained_gradients():

@@ -8,9 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 import torch.multiprocessing as mp
-from torch.utils.data import DataLoader, Dataset
-
 from support.values import N, rand
+from torch.utils.data import DataLoader, Dataset
 
 TIMEOUT = 30
 

@@ -4,9 +4,7 @@ import warnings
 
 import torch
 import torch.nn.functional as F
-
 from support.values import N, rand
-
 
 
 def _outcome(statement):

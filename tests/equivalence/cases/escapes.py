@@ -7,9 +7,7 @@ import pickle
 
 import numpy as np
 import torch
-
 from support.values import N, rand
-
 
 
 def case_numpy_buffer_refilled_each_step():

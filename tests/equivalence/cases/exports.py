@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch.utils import dlpack
-
 from support.values import LARGE, N, rand
+from torch.utils import dlpack
 
 
 def case_every_numpy_export_is_shared_both_ways():

@@ -3,13 +3,11 @@
 import torch
 import torch._dynamo  # Modes, optimizers and tracers import this on first use, which is slow.
 import torch.fx
+from support.values import N, rand
 from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
-
-from support.values import N, rand
-
 
 
 class _Gate(nn.Module):

@@ -5,9 +5,7 @@ import weakref
 
 import torch
 import torch.nn.functional as F
-
 from support.values import N, rand
-
 
 
 def _layout(x):

@@ -4,11 +4,10 @@ import warnings
 
 import torch
 import torch.nn.functional as F
+from support.values import N, layout, outcome, rand
 from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.flop_counter import FlopCounterMode
-
-from support.values import N, layout, outcome, rand
 
 
 def case_denormals_flushed_between_issue_and_read():

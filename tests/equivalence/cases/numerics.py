@@ -2,7 +2,6 @@
 
 import torch
 import torch.nn.functional as F
-
 from support.values import N, rand
 
 NAN, INF = float("nan"), float("inf")

@@ -2,7 +2,6 @@
 
 import torch
 import torch.nn.functional as F
-
 from support.values import LARGE, rand
 
 INEXACT = (torch.exp, torch.tanh, torch.sigmoid, torch.erf, F.gelu, lambda t: t.abs().sqrt())

@@ -2,9 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-
 from support.values import N, rand
-
 
 
 def case_random_draws_follow_issue_order():

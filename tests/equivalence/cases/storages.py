@@ -3,9 +3,8 @@
 import copy
 
 import torch
-from torch import nn
-
 from support.values import LARGE, N, layout, outcome, rand
+from torch import nn
 
 
 def case_every_version_of_a_storage_stays_readable():

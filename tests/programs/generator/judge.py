@@ -5,12 +5,12 @@ from contextlib import nullcontext
 
 import numpy as np
 import torch
+from support.observe import first_failure, same_bits
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import torchy
 from generator.program import MODES, Program, Raised, Reading, Scope
-from support.observe import first_failure, same_bits
 from torchy import _runtime
 
 ULPS = 8
@@ -92,7 +92,9 @@ def find_fault(program, expected, backend):
             fault = f"{got.metadata} instead of {want.metadata}"
         else:
             with np.errstate(all="ignore"):
-                fault = _value_fault(program, position, want.values, got.values, backend == "replay")
+                fault = _value_fault(
+                    program, position, want.values, got.values, backend == "replay"
+                )
         if fault and not _depends_on_rounding(program, want, got, backend):
             return f"{program.statements[position].source}: {fault}"
         if fault:

@@ -5,7 +5,11 @@ import torch
 from generator.builder import Effect
 from generator.inputs import as_float, companion, fresh
 
-ACTIVATIONS = {"{}.relu()": Effect.KINKED, "{}.relu_()": Effect.KINKED, "F.gelu({})": Effect.ROUNDED}
+ACTIVATIONS = {
+    "{}.relu()": Effect.KINKED,
+    "{}.relu_()": Effect.KINKED,
+    "F.gelu({})": Effect.ROUNDED,
+}
 USES_BEFORE_PACKING = 6
 
 

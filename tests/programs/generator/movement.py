@@ -35,7 +35,9 @@ def view(builder):
     if rank:
         dim = random.randrange(rank)
         forms += [f".chunk(2, {dim})[-1]", f".permute({random.sample(range(rank), rank)})"]
-        forms += [f".unflatten({dim}, ({k}, -1))" for k in (2, 3) if shape[dim] % k == 0 < shape[dim]]
+        forms += [
+            f".unflatten({dim}, ({k}, -1))" for k in (2, 3) if shape[dim] % k == 0 < shape[dim]
+        ]
         if shape[dim] > 2 and operand.memory.elements < THREADED_ELEMENTS:
             forms.append(f".unfold({dim}, 3, {random.randint(1, 3)})")
     if rank > 1:
@@ -84,11 +86,15 @@ def join(builder):
     def fits(tensor):
         if stacks or tensor.dim() != len(shape):
             return tensor.shape == shape
-        return all(a == b or k == dim for k, (a, b) in enumerate(zip(tensor.shape, shape, strict=True)))
+        return all(
+            a == b or k == dim for k, (a, b) in enumerate(zip(tensor.shape, shape, strict=True))
+        )
 
     parts = [first]
     for _ in range(random.choice((1, 1, 2, 3))):
         parts.append(builder.pick(fits) if builder.chance(0.8) else fresh(builder, tuple(shape)))
     if all(parts):
         listed = ", ".join(map(str, parts))
-        builder.define(f"torch.{'stack' if stacks else 'cat'}([{listed}], {dim})", parts, Effect.EXACT)
+        builder.define(
+            f"torch.{'stack' if stacks else 'cat'}([{listed}], {dim})", parts, Effect.EXACT
+        )

@@ -1,0 +1,174 @@
+"""Array programs run in few kernels, store little, and do not recompile."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.processes import run_source
+from support.runtime import assert_equal, counter, run_eagerly, start_counting
+from support.values import LARGE, N, rand
+
+import torchy
+
+REDUCTIONS = {
+    "sum": torch.sum,
+    "mean": torch.mean,
+    "amax": torch.amax,
+    "amin": torch.amin,
+    "max": lambda x, dim: x.max(dim).values,
+    "min": lambda x, dim: x.min(dim).indices,
+    "argmax": torch.argmax,
+    "argmin": torch.argmin,
+    "any": lambda x, dim: (x > 1.02).any(dim),
+    "all": lambda x, dim: (x > 0.98).all(dim),
+    "prod": torch.prod,
+    "var": torch.var,
+    "std": torch.std,
+    "norm": lambda x, dim: x.norm(dim=dim),
+    "logsumexp": torch.logsumexp,
+    "softmax": torch.softmax,
+    "log_softmax": torch.log_softmax,
+}
+
+
+def assert_fused(function, *inputs, kernels=1, tolerance=None):
+    """Checks the values, that nothing was left to ATen, and the number of launches."""
+    want = run_eagerly(lambda: function(*(x.clone() for x in inputs)))
+    inputs = [x.clone() for x in inputs]
+    start_counting()
+    result = function(*inputs)
+    torchy.flush()
+    assert counter("unfused_ops") == {}
+    assert 1 <= counter("kernel_launches") <= kernels
+    assert_equal(result, want, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_a_reduction_fuses_with_its_producer_and_consumer(name, dim, jit):
+    assert_fused(lambda x: REDUCTIONS[name](x * 0.01 + 1, dim) * 2, rand(301, 307))
+
+
+@pytest.mark.parametrize("dims", [(0, 1, 2), (0, 2), (1,), (1, 2), (0, 1)])
+def test_reductions_over_any_dimensions_and_layout(dims, jit):
+    assert_fused(lambda x: (x.permute(2, 0, 1) * 2).amax(dims) + 1, rand(41, 43, 47))
+
+
+def test_several_reductions_share_a_pass(jit):
+    def statistics(x):
+        y = x * 2 + 1
+        return y.mean(1), y.amax(1), (y * y).mean(1)
+
+    assert_fused(statistics, rand(301, 307))
+
+
+MOVEMENTS = {
+    "slices": lambda x: x[1:, :-1] - x[:-1, 1:] * 2,
+    "transpose": lambda x: x.t() * 2 + x,
+    "broadcast": lambda x: x[:, :1] * x[0] + 1,
+    "flip": lambda x: (x * 2).flip(1) + x,
+    "arange": lambda x: x * torch.arange(300) + torch.full((300, 1), 2.0) + torch.zeros(300),
+    "view of a result": lambda x: (x * 2).view(100, 900).t()[::2] + 1,
+    "in place": lambda x: x.mul_(2).add_(1).clamp_(min=0),
+    "masked": lambda x: x.masked_fill_(x < 0, 3).mul_(2),
+    "slice write": lambda x: x[5:200, ::3].mul_(2).add_(1),
+}
+
+
+@pytest.mark.parametrize("name", MOVEMENTS)
+def test_views_and_writes_are_part_of_one_kernel(name, jit):
+    assert_fused(MOVEMENTS[name], rand(300, 300))
+
+
+PIECEWISE = {
+    "cat": (lambda x: torch.cat([x * 2, x + 1], 1), 2),
+    "stack": (lambda x: torch.stack([x * 2, x + 1, -x], -1), 3),
+    "roll": (lambda x: x.roll(1, 0) + x.roll(-1, 0) - 2 * x, 5),
+    "pad": (lambda x: F.pad(x * 2, (1, 1)), 3),
+}
+
+
+@pytest.mark.parametrize("name", PIECEWISE)
+def test_joins_take_at_most_a_kernel_per_piece(name, jit):
+    function, pieces = PIECEWISE[name]
+    assert_fused(function, rand(300, 300), kernels=pieces)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.int32, torch.int64, torch.float16, torch.bfloat16, torch.float64]
+)
+def test_every_real_dtype_fuses(dtype, jit):
+    assert_fused(lambda x: torch.where(x > 2, x * 3, x + 1), (rand(N).abs() * 4).to(dtype))
+
+
+def test_a_large_cheap_result_stays_virtual_until_it_is_read(jit):
+    points = rand(1500, 3)
+    difference = points[:, None] - points
+    torchy.flush(difference.square().sum(-1).amax(1))
+    assert torchy.is_pending(difference)
+    assert_equal(difference, run_eagerly(lambda: points[:, None] - points), exact=True)
+
+
+def test_pairwise_distances_are_never_stored(pytestconfig):
+    """Eager needs 5 GB for the smaller size and 30 GB for the larger."""
+    count = 50_000 if pytestconfig.getoption("full") else 20_000
+    process = run_source(f"""
+        import resource, torch, torchy
+        from support.memory import is_sanitized, peak_megabytes
+
+        # Should the distances be stored after all, fail rather than exhaust the machine.
+        if not is_sanitized():
+            resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+        torch.manual_seed(0)
+        points = torch.randn({count}, 3)
+        difference = points[:, None] - points.flip(0)
+        distance = difference.square().sum(-1).sqrt()
+        assert distance.argmin(1).tolist() == list(reversed(range({count})))
+        print(peak_megabytes())
+    """)
+    assert int(process.stdout) < 1000
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x * 1.5 - 2).abs().neg() / 3,
+        lambda x: ((x - 0.5).abs() * x).sum(1) / 3,
+        lambda x: (x.abs() - x.amin(0)) / 3,
+    ],
+    ids=["pointwise", "rows", "columns"],
+)
+def test_two_hundred_sizes_compile_at_most_four_kernels(function, jit):
+    for step in range(200):
+        torchy.flush(function(rand(5 + step, 7 + 3 * step)))
+    assert counter("kernel_launches") >= 200
+    assert counter("kernels_compiled") <= 4
+
+
+def test_new_scalars_and_branches_reuse_kernels(jit):
+    x = rand(N)
+
+    def step(scale):
+        y = (x * scale + 1 / scale).clamp(max=scale)
+        return y.sin() if scale % 2 < 1 else y.cos()
+
+    torchy.flush(step(2.5))
+    torchy.flush(step(3.5))
+    start_counting()
+    for index in range(40):
+        torchy.flush(step(index + 0.25))
+    assert (counter("kernels_compiled"), counter("kernel_launches")) == (0, 40)
+
+
+@pytest.mark.parametrize("shape", [(LARGE,), (3, 100_003), (100_003, 3), (547, 547)])
+@pytest.mark.parametrize("name", ["sum", "mean", "var", "norm", "logsumexp"])
+def test_reductions_are_as_accurate_as_eager(name, shape, jit):
+    x = rand(*shape) + 3
+    for dim in range(len(shape)):
+        got = REDUCTIONS[name](x * 1, dim)
+        torchy.flush(got)
+        with torchy.disabled():
+            truth = REDUCTIONS[name](x.double(), dim)
+            eager_error = (REDUCTIONS[name](x, dim) - truth).abs().max()
+            one_ulp = truth.abs().max() * torch.finfo(torch.float32).eps
+            assert (got - truth).abs().max() <= max(eager_error, 2 * one_ulp)
+    assert counter("kernel_launches") > 0
