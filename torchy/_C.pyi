@@ -53,7 +53,7 @@ class Node(TypedDict):
     op: str  # Such as "aten::add.Tensor" or "aten::add_.Tensor".
     kind: Literal["pointwise", "reduction", "library"]
     args: list[object]  # In schema order. A tensor is a View; one that is not read is None.
-    outputs: list[View]  # An in-place op acts on a copy of its first argument, placed here.
+    outputs: list[View | None]  # An in-place op acts on a copy of its first argument, placed here.
     base: int | None  # The value that supplies the memory outside the output's window.
 
 class Graph(TypedDict):
@@ -73,14 +73,18 @@ built_against: str
 
 def install(
     *,
+    load_kernel: Callable[[str], int],
+    storage_slice: torch.UntypedStorage,  # Any storage[a:b], to learn what those look like.
+    own_folders: Sequence[bytes],
+    library_folders: Sequence[bytes],
+) -> None: ...
+def configure(
+    *,
     backend: Literal["auto", "replay", "jit"],
     verify: bool,
     check_metadata: bool,
     packed_limit: int,
     pool_limit: int,
-    load_kernel: Callable[[str], int],
-    own_folders: Sequence[str],
-    library_folders: Sequence[str],
 ) -> None: ...
 def define_pointwise(
     name: str,
@@ -102,6 +106,7 @@ def nest_eager(step: int) -> None: ...
 def nest_strict(step: int) -> None: ...
 def flush(tensors: Sequence[torch.Tensor]) -> None: ...
 def flush_all() -> None: ...
+def flush_before_fork() -> None: ...
 def is_pending(tensor: torch.Tensor) -> bool: ...
 def counters() -> Counters: ...
 def reset_counters() -> None: ...  # Clears the sites too. Pending ops stay counted as deferred.

@@ -1,0 +1,115 @@
+#include <ATen/native/ConvUtils.h>
+
+#include "capture/library_calls.h"
+#include "capture/strides.h"
+#include "library/convolution.h"
+
+namespace torchy {
+namespace {
+
+// The arguments of aten::convolution.
+enum Argument : uint8_t {
+  kInput,
+  kWeight,
+  kBias,
+  kStride,
+  kPadding,
+  kDilation,
+  kTransposed,
+  kOutputPadding,
+  kGroups
+};
+
+constexpr int64_t kLargeConvolution = int64_t{1} << 22;  // Multiplications.
+
+std::optional<at::Tensor> bias_of(const Call& call) {
+  const c10::IValue& bias = call.args[kBias];
+  return bias.isTensor() && bias.toTensor().defined() ? std::optional(bias.toTensor())
+                                                      : std::nullopt;
+}
+
+std::optional<library::ConvolutionShape> shape_of(const Call& call) {
+  library::ConvolutionShape shape;
+  for (const auto& [argument, pair] : {std::pair{kStride, &shape.stride},
+                                       {kPadding, &shape.padding},
+                                       {kDilation, &shape.dilation}}) {
+    if (!call.args[argument].isIntList()) return std::nullopt;
+    const auto values = call.args[argument].toDimVector();
+    if (values.empty() || values.size() > 2) return std::nullopt;
+    *pair = {values.front(), values.back()};
+    if (std::min(values.front(), values.back()) < (argument == kPadding ? 0 : 1))
+      return std::nullopt;
+  }
+  if (!call.args[kGroups].isInt() || !call.args[kOutputPadding].isIntList()) return std::nullopt;
+  shape.groups = call.args[kGroups].toInt();
+  return shape;
+}
+
+// Eager's result for a plain 2-d convolution. ATen checks the arguments and picks the layout.
+std::optional<Window> result_of(const Call& call, const library::ConvolutionShape& shape) {
+  const at::Tensor& input = call.tensor(kInput);
+  const at::Tensor& weight = call.tensor(kWeight);
+  const auto bias = bias_of(call);
+  const c10::ScalarType dtype = input.scalar_type();
+  if (call.args[kTransposed].toBool() || input.dim() != 4 || weight.dim() != 4 ||
+      !input.is_floating_point() || weight.scalar_type() != dtype ||
+      (bias && bias->scalar_type() != dtype)) {
+    return std::nullopt;
+  }
+  using at::native::ConvBackend;
+  ConvBackend backend{};
+  try {
+    const auto output_padding = call.args[kOutputPadding].toDimVector();
+    backend = at::native::select_conv_backend(
+        input, weight, bias, c10::fromIntArrayRefSlow(shape.stride),
+        c10::fromIntArrayRefSlow(shape.padding), c10::fromIntArrayRefSlow(shape.dilation), false,
+        c10::fromIntArrayRefSlow(output_padding), shape.groups, std::nullopt);
+  } catch (const c10::Error&) {
+    return std::nullopt;
+  }
+  if (backend != ConvBackend::Mkldnn && (backend != ConvBackend::Slow2d || shape.groups != 1))
+    return std::nullopt;
+  const auto sizes = at::native::conv_output_size(input.sizes(), weight.sizes(), shape.padding,
+                                                  shape.stride, shape.dilation);
+  const auto format = at::native::_determine_backend_memory_format(input, weight, backend);
+  return Window{dtype, 0, Dims(sizes), strides_in_format(sizes, format)};
+}
+
+at::Tensor append_own_convolution(const Call& call, const Window& eager) {
+  auto node = node_for(call, NodeKind::kLibrary);
+  node->routine = Routine::kConvolution;
+  node->eager_strides = false;
+  add_input(*node, kInput, channels_last(call.tensor(kInput)));
+  add_input(*node, kWeight, read_best(call.tensor(kWeight)));
+  if (const auto bias = bias_of(call)) add_input(*node, kBias, read(*bias));
+  const Operand result =
+      append(std::move(node), channels_last_window(eager.dtype, eager.sizes), &call.op);
+  return tensor_for(with_strides(result, eager), eager);
+}
+
+bool record_convolution(const Call& call) {
+  std::vector<at::Tensor> results;
+  {
+    const Recording recording(/*allocating=*/true);
+    if (!all_readable(call)) return false;
+    const auto shape = shape_of(call);
+    if (const auto window = shape ? result_of(call, *shape) : std::nullopt) {
+      const at::Tensor& weight = call.tensor(kWeight);
+      const auto bias = bias_of(call);
+      const bool large = window->numel() * (weight.numel() / weight.size(0)) >= kLargeConvolution ||
+                         read_through(call.tensor(kInput));
+      const bool own = window->dtype == c10::kFloat && (!bias || bias->is_contiguous()) &&
+                       library::can_convolve(weight.sizes(), *shape) &&
+                       worth_rewriting(call.op, large);
+      results = own ? std::vector{append_own_convolution(call, *window)}
+                    : append_library_call(call, *window);
+    }
+  }
+  return results.empty() ? record_learnt_call(call) : call.finish(results);
+}
+
+}  // namespace
+
+void add_convolution_handlers(Handlers& handlers) { handlers["convolution"] = record_convolution; }
+
+}  // namespace torchy

@@ -1,0 +1,62 @@
+#include "capture/fallback.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/profiler/orchestration/observer.h>
+#include <torch/library.h>
+
+#include "core/settings.h"
+#include "core/thread_state.h"
+#include "tensor/lazy_impl.h"
+
+namespace torchy {
+namespace {
+
+constexpr c10::DispatchKeySet kBelowCapture(c10::DispatchKeySet::FULL_AFTER, kCaptureKey);
+
+bool all_plain(const Call& call) {
+  bool plain = true;
+  for (const c10::IValue& arg : call.args) {
+    for_each_tensor(arg, [&](const at::Tensor& tensor) {
+      plain = plain && is_plain_cpu(*tensor.unsafeGetTensorImpl());
+    });
+    plain = plain && (!arg.isDevice() || arg.toDevice().is_cpu());
+  }
+  return plain;
+}
+
+void capture(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
+             torch::jit::Stack* stack) {
+  const Operator& op = operator_for(handle);
+  const Call call{op, *stack, std::span(*stack).last(op.argument_count)};
+  keys = keys & kBelowCapture;
+  if (op.route == Operator::Route::kView) return run_view(call, handle, keys);
+
+  const Scoped<bool> wants_bytes(this_thread.metadata_only, false);
+  if (thread_is_lazy()) {
+    if (op.handler && op.handler(call)) return;
+    if (op.route == Operator::Route::kComposite && all_plain(call)) {
+      this_thread.metadata_only = op.inspects_storage;
+      return handle.redispatchBoxed(keys, stack);
+    }
+  }
+  run_now(call, handle, keys);
+}
+
+}  // namespace
+
+bool thread_is_lazy() {
+  return settings.enabled.load(std::memory_order_relaxed) && this_thread.eager_depth == 0 &&
+         !torch::profiler::impl::profilerEnabled();
+}
+
+void install_fallback() {
+  TORCH_CHECK(!c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kCaptureKey),
+              "Torchy needs the dispatch key ", kCaptureKey,
+              ", which something else in this process has taken. Set TORCHY=0 to run eagerly.");
+  auto* library = new torch::Library(torch::Library::IMPL, "_", kCaptureKey, __FILE__, __LINE__);
+  library->fallback(torch::CppFunction::makeFromBoxedFunction<&capture>());
+}
+
+void attach_thread() { c10::impl::tls_set_dispatch_key_included(kCaptureKey, true); }
+
+}  // namespace torchy

@@ -1,0 +1,182 @@
+#include "capture/library_calls.h"
+
+#include <c10/util/flat_hash_map.h>
+
+#include "capture/fallback.h"
+#include "capture/strides.h"
+#include "core/settings.h"
+#include "schedule/policy.h"
+#include "stats/counters.h"
+
+namespace torchy {
+namespace {
+
+constexpr size_t kMaxLearntCalls = 4096;
+
+// An empty list marks a call that cannot be deferred.
+using LearntCalls = ska::flat_hash_map<std::string, std::vector<Window>>;
+
+LearntCalls& learnt_calls() {
+  static auto* const table = new LearntCalls;
+  return *table;
+}
+
+// Appends all that a result's metadata could depend on, or returns false.
+bool add_to_key(std::string& key, const c10::IValue& arg) {
+  const auto add = [&](auto value) {
+    key.append(reinterpret_cast<const char*>(&value), sizeof(value));
+  };
+  if (arg.isTensor() && arg.toTensor().defined()) {
+    const at::Tensor& tensor = arg.toTensor();
+    key += {'t', static_cast<char>(tensor.scalar_type()), static_cast<char>(tensor.dim())};
+    std::ranges::for_each(tensor.sizes(), add);
+    std::ranges::for_each(tensor.strides(), add);
+  } else if (arg.isList()) {
+    key += 'l';
+    add(arg.toListRef().size());
+    return std::ranges::all_of(arg.toListRef(), [&](const c10::IValue& item) {
+      return !item.isTensor() && add_to_key(key, item);
+    });
+  } else if (arg.isInt() || arg.isBool()) {
+    key += arg.isInt() ? 'i' : 'b';
+    add(arg.isInt() ? arg.toInt() : int64_t{arg.toBool()});
+  } else if (arg.isDouble()) {
+    key += 'd';
+    add(arg.toDouble());
+  } else {
+    key += 'n';
+    return arg.isNone() || arg.isTensor();
+  }
+  return true;
+}
+
+std::vector<Window> windows_of(std::span<const c10::IValue> results) {
+  std::vector<Window> windows;
+  for (const c10::IValue& result : results) {
+    const at::Tensor& tensor = result.toTensor();
+    if (tensor.defined() &&
+        (!readable(tensor) || !tensor.is_non_overlapping_and_dense() ||
+         tensor.unsafeGetTensorImpl()->unsafe_storage().nbytes() != tensor.nbytes())) {
+      return {};
+    }
+    windows.push_back(tensor.defined() ? window_of(tensor) : Window());
+  }
+  const auto defined = [](const Window& window) {
+    return window.dtype != c10::ScalarType::Undefined;
+  };
+  return std::ranges::any_of(windows, defined) ? windows : std::vector<Window>();
+}
+
+bool is_image(const c10::IValue& arg) {
+  return arg.isTensor() && arg.toTensor().defined() && arg.toTensor().dim() == 4;
+}
+
+// An image op stays in channels-last if an input already is there, behind a relayout.
+bool continues_channels_last(const Call& call) {
+  return !must_match_eager_bits() && std::ranges::any_of(call.args, [](const c10::IValue& arg) {
+    const auto direct = is_image(arg) ? read_through(arg.toTensor()) : std::nullopt;
+    return direct && direct->window.strides[1] == 1;
+  });
+}
+
+std::vector<at::Tensor> append_call(const Call& call, c10::ArrayRef<Window> results,
+                                    Routine routine, bool images_last) {
+  auto node = node_for(call, NodeKind::kLibrary);
+  node->routine = routine;
+  node->eager_strides = !images_last;
+  for (size_t slot = 0; slot < call.args.size(); ++slot) {
+    for_each_tensor(call.args[slot], [&](const at::Tensor& tensor) {
+      const bool image = images_last && tensor.dim() == 4;
+      add_input(*node, slot,
+                image                       ? channels_last(tensor)
+                : routine != Routine::kNone ? read_best(tensor)
+                                            : read(tensor));
+    });
+  }
+  for (const Window& window : results) {
+    const bool image = images_last && window.rank() == 4;
+    node->outputs.push_back(
+        window.dtype == c10::ScalarType::Undefined
+            ? Operand()
+            : new_output(image ? channels_last_window(window.dtype, window.sizes) : window,
+                         window.nbytes()));
+  }
+  const Node* appended = append(std::move(node), &call.op);
+  std::vector<at::Tensor> tensors(results.size());
+  for (size_t index = 0; index < results.size(); ++index) {
+    const Operand& output = appended->outputs[index];
+    if (output.value != nullptr)
+      tensors[index] = tensor_for(with_strides(output, results[index]), results[index]);
+  }
+  return tensors;
+}
+
+bool record_learnt(const Call& call, bool image_op) {
+  std::string key = call.op.name;
+  std::vector<at::Tensor> results;
+  {
+    const Recording recording(/*allocating=*/true);
+    if (!all_readable(call) || !std::ranges::all_of(call.args, [&](const c10::IValue& arg) {
+          return add_to_key(key, arg);
+        })) {
+      return false;
+    }
+    if (const auto found = learnt_calls().find(key); found != learnt_calls().end()) {
+      if (found->second.empty()) return false;
+      const bool images_last = image_op && continues_channels_last(call);
+      if (images_last) ++counters().rewrites["channels_last_image_op"];
+      results = append_call(call, found->second, Routine::kNone, images_last);
+    }
+  }
+  if (!results.empty()) return call.finish(results);
+
+  run_now(call);
+  const TraceLock lock;
+  if (learnt_calls().size() >= kMaxLearntCalls) learnt_calls().clear();
+  learnt_calls().emplace(std::move(key),
+                         windows_of(std::span(call.stack).last(call.op.result_count)));
+  return true;
+}
+
+}  // namespace
+
+std::vector<at::Tensor> append_library_call(const Call& call, c10::ArrayRef<Window> results,
+                                            Routine routine) {
+  return append_call(call, results, routine, /*images_last=*/false);
+}
+
+bool record_learnt_call(const Call& call) { return record_learnt(call, /*image_op=*/false); }
+size_t learnt_call_count() { return learnt_calls().size(); }
+void forget_learnt_calls() { learnt_calls().clear(); }
+
+Window channels_last_window(c10::ScalarType dtype, c10::IntArrayRef sizes) {
+  return {dtype, 0, Dims(sizes), strides_in_format(sizes, c10::MemoryFormat::ChannelsLast)};
+}
+
+Operand channels_last(const at::Tensor& tensor) {
+  Operand source = read_best(tensor);
+  Window window = channels_last_window(source.window.dtype, source.window.sizes);
+  window.offset = source.window.offset;
+  if (source.window.same_elements(window)) return {source.value, std::move(window)};
+  window.offset = 0;
+  return append(copy_node(std::move(source), window.dtype), window, nullptr);
+}
+
+// Only ops that neither raise on values, nor warn, nor draw random numbers belong here.
+void add_library_handlers(Handlers& handlers) {
+  for (const char* name :
+       {"_scaled_dot_product_flash_attention_for_cpu",
+        "_scaled_dot_product_flash_attention_for_cpu_backward", "addmv", "baddbmm", "cumsum",
+        "native_group_norm_backward", "smooth_l1_loss_backward"}) {
+    handlers[name] = record_learnt_call;
+  }
+  for (const char* name :
+       {"_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "avg_pool2d",
+        "avg_pool2d_backward", "convolution_backward", "max_pool2d_with_indices",
+        "max_pool2d_with_indices_backward", "upsample_bilinear2d", "upsample_bilinear2d_backward",
+        "upsample_nearest2d", "upsample_nearest2d_backward"}) {
+    handlers[name] = [](const Call& call) { return record_learnt(call, /*image_op=*/true); };
+  }
+}
+
+}  // namespace torchy

@@ -1,0 +1,170 @@
+#include "capture/operator.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <set>
+
+#include "capture/pointwise.h"
+#include "trace/lock.h"
+
+namespace torchy {
+namespace {
+
+using Names = std::set<std::string_view>;
+using Route = Operator::Route;
+
+// These lists name every overload of an op but those with out= arguments.
+// clang-format off
+const Names& views() {
+  static const auto* const names = new Names{
+      "alias", "as_strided", "detach", "diagonal", "expand", "lift_fresh", "permute", "select",
+      "slice", "split", "split_with_sizes", "squeeze", "t", "transpose", "unbind", "unfold",
+      "unsafe_split", "unsafe_split_with_sizes", "unsqueeze", "view", "view_as_complex",
+      "view_as_real", "_conj", "_fw_primal", "_make_dual", "_neg_view", "_reshape_alias",
+      "_unsafe_view", "as_strided_", "detach_", "squeeze_", "t_", "transpose_", "unsqueeze_"};
+  return *names;
+}
+
+const Names& metadata_readers() {
+  static const auto* const names = new Names{
+      "is_same_size", "is_set_to", "rand_like", "randn_like", "_has_same_storage_numel"};
+  return *names;
+}
+
+// Ops with kernels of their own that only call other ops.
+const Names& composites() {
+  static const auto* const names = new Names{
+      "binary_cross_entropy_with_logits", "clone", "diagonal_backward", "empty_like", "full",
+      "full_like", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros", "ones",
+      "ones_like", "repeat", "roll", "select_backward", "slice_backward", "stack", "zeros",
+      "zeros_like", "_safe_softmax", "_to_copy"};
+  return *names;
+}
+// clang-format on
+
+const Handlers& handlers() {
+  static const Handlers* const all = [] {
+    auto* table = new Handlers;
+    for (const auto add :
+         {add_factory_handlers, add_movement_handlers, add_reduction_handlers, add_product_handlers,
+          add_convolution_handlers, add_library_handlers, add_decompositions}) {
+      add(*table);
+    }
+    return table;
+  }();
+  return *all;
+}
+
+void classify_aten(Operator& op, const c10::OperatorHandle& handle) {
+  constexpr size_t kPrefix = std::string_view("aten::").size();
+  const std::string_view full_name = std::string_view(op.name).substr(kPrefix);
+  const std::string_view name = full_name.substr(0, full_name.find('.'));
+  const bool has_out = std::ranges::any_of(handle.schema().arguments(), &c10::Argument::is_out);
+  // In inference mode no autograd kernel has decomposed these yet.
+  const bool implicit =
+      handle.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
+      !handle.hasKernelForDispatchKey(c10::DispatchKey::CPU);
+  op.inspects_storage = full_name == "fill_.Tensor" || name == "_new_zeros_with_same_feature_meta";
+  if (name == "_lazy_clone") op.written = 1;  // Copy-on-write needs the tripwire's slot.
+
+  if (!has_out && views().contains(name)) {
+    op.route = Route::kView;
+  } else if (!has_out && metadata_readers().contains(name)) {
+    op.route = Route::kMetadata;
+  } else if (implicit || (!has_out && (op.inspects_storage || composites().contains(name) ||
+                                       name.starts_with("_foreach_")))) {
+    op.route = Route::kComposite;
+  }
+  const auto found = handlers().find(full_name);
+  op.handler = found != handlers().end() ? found->second : pointwise_handler(handle);
+}
+
+void describe(Operator& op, const c10::OperatorHandle& handle) {
+  const c10::FunctionSchema& schema = handle.schema();
+  op.argument_count = schema.arguments().size();
+  op.result_count = schema.returns().size();
+  op.written = 0;
+  for (size_t index = 0; index < std::min<size_t>(op.argument_count, 64); ++index) {
+    const c10::AliasInfo* alias = schema.arguments()[index].alias_info();
+    const bool written = alias != nullptr &&
+                         (alias->isWrite() ||
+                          std::ranges::any_of(alias->containedTypes(), &c10::AliasInfo::isWrite));
+    op.written |= uint64_t{written} << index;
+  }
+  op.returns_tensors = std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
+    return result.type()->kind() == c10::TypeKind::TensorType ||
+           result.type()->kind() == c10::TypeKind::ListType;
+  });
+}
+
+using Registry = std::map<std::string, std::unique_ptr<Operator>>;
+
+// By name and schema, since a custom op can be deleted and defined anew.
+Registry& registry() {
+  static auto* const instance = new Registry;
+  return *instance;
+}
+
+// ATen's operators live for ever, so they can be found by address, without the lock.
+constexpr size_t kCacheSlots = 8191;
+constinit std::array<std::atomic<const Operator*>, kCacheSlots> cache{};
+
+}  // namespace
+
+const Operator& operator_for(const c10::OperatorHandle& handle) {
+  auto& slot = cache[std::hash<c10::OperatorHandle>()(handle) % kCacheSlots];
+  const Operator* cached = slot.load(std::memory_order_acquire);
+  if (cached != nullptr && *cached->handle == handle) return *cached;
+
+  const c10::OperatorName& name = handle.operator_name();
+  const bool aten = name.name.starts_with("aten::");
+  Operator shape;
+  describe(shape, handle);
+  shape.name = name.overload_name.empty() ? name.name : name.name + "." + name.overload_name;
+  const TraceLock lock;
+  std::unique_ptr<Operator>& op =
+      registry()[shape.name + " " + std::to_string(shape.argument_count) + " " +
+                 std::to_string(shape.result_count) + " " + std::to_string(shape.written)];
+  if (!op) {
+    op = std::make_unique<Operator>();
+    op->name = shape.name;
+    describe(*op, handle);
+    if (name.name.find("c10d") < name.name.find("::")) op->route = Route::kCollective;
+    if (aten) {
+      op->handle = new c10::OperatorHandle(handle);
+      classify_aten(*op, handle);
+    }
+  }
+  if (aten && *op->handle == handle) slot.store(op.get(), std::memory_order_release);
+  return *op;
+}
+
+const Operator& operator_named(const char* name, const char* overload) {
+  return operator_for(c10::Dispatcher::singleton().findSchemaOrThrow(name, overload));
+}
+
+void for_each_operator(c10::function_ref<void(const Operator&)> visit) {
+  for (const auto& [key, op] : registry()) visit(*op);
+}
+
+void for_each_tensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit) {
+  if (value.isTensor()) {
+    if (value.toTensor().defined()) visit(value.toTensor());
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) for_each_tensor(item, visit);
+  }
+}
+
+bool Call::finish(c10::ArrayRef<at::Tensor> results) const {
+  torch::jit::drop(stack, args.size());
+  stack.insert(stack.end(), results.begin(), results.end());
+  return true;
+}
+
+bool Call::finish(at::Tensor result) const {
+  torch::jit::drop(stack, args.size());
+  stack.emplace_back(std::move(result));
+  return true;
+}
+
+}  // namespace torchy

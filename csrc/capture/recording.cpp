@@ -1,0 +1,152 @@
+#include "capture/recording.h"
+
+#include "core/frame.h"
+#include "core/settings.h"
+#include "core/thread_state.h"
+#include "run/verify.h"
+#include "stats/counters.h"
+#include "tensor/lazy_impl.h"
+#include "trace/trace.h"
+
+namespace torchy {
+
+bool is_supported(c10::ScalarType dtype) {
+  return dtype <= c10::kDouble || dtype == c10::kBool || dtype == c10::kBFloat16;
+}
+
+Window window_of(const at::Tensor& tensor) {
+  return {tensor.scalar_type(), tensor.storage_offset(), Dims(tensor.sizes()),
+          Dims(tensor.strides())};
+}
+
+Recording::Recording(bool allocating) { enforce_limits(allocating); }
+
+Cell& cell_of(const at::Tensor& tensor) {
+  const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  const LazyImpl* lazy = LazyImpl::from(impl);
+  return lazy != nullptr ? lazy->cell() : cell_for(impl->unsafe_storage());
+}
+
+bool readable(const at::Tensor& tensor) {
+  if (!tensor.defined()) return false;
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (!is_plain_cpu(impl) || !is_supported(tensor.scalar_type()) || impl.numel() == 0 ||
+      impl.dim() > kMaxRank || impl.is_wrapped_number()) {
+    return false;
+  }
+  // A storage can be shrunk under its tensors.
+  int64_t last = impl.storage_offset();
+  const auto strides = impl.strides();
+  const auto sizes = impl.sizes();
+  for (size_t dim = 0; dim < sizes.size(); ++dim) last += (sizes[dim] - 1) * strides[dim];
+  const c10::Storage& storage = impl.unsafe_storage();
+  return (last + 1) * impl.itemsize() <= storage.nbytes() && !cell_of(tensor).shared();
+}
+
+bool all_readable(const Call& call) {
+  bool all = true;
+  for (const c10::IValue& arg : call.args) {
+    for_each_tensor(arg, [&](const at::Tensor& tensor) { all = all && readable(tensor); });
+  }
+  return all;
+}
+
+bool is_pending(const at::Tensor& tensor) {
+  const LazyImpl* lazy = LazyImpl::from(tensor.unsafeGetTensorImpl());
+  return lazy != nullptr && lazy->cell().stale && lazy->cell().current != nullptr;
+}
+
+Operand read(const at::Tensor& tensor) { return {cell_of(tensor).read(), window_of(tensor)}; }
+
+std::optional<Operand> read_through(const at::Tensor& tensor) {
+  if (!is_pending(tensor)) return std::nullopt;
+  const Node& copy = *cell_of(tensor).current->producer;
+  if (!copy.relayout || copy.window().dtype != tensor.scalar_type()) return std::nullopt;
+  const Window& target = copy.window();
+  const Window& source = copy.inputs.front().window;
+  const auto source_stride = [&](int dim) { return source.broadcast_stride(dim, target.rank()); };
+  Frame frame(target, [&](int slow, int fast) {
+    return source_stride(slow) == source_stride(fast) * target.sizes[fast];
+  });
+  Window window = window_of(tensor);
+  Extents extents;
+  const Address address = address_of(window, extents);
+  if (frame.locate(address, extents).verdict != Placement::kInside) return std::nullopt;
+  const Address moved = frame.project(source.offset, source_stride);
+  window.offset = moved.offset;
+  for (int dim = 0; dim < window.rank(); ++dim) {
+    window.strides[dim] = window.sizes[dim] == 1 ? 1 : moved.strides[dim];
+  }
+  return Operand{copy.inputs.front().value, std::move(window)};
+}
+
+Operand read_best(const at::Tensor& tensor) {
+  std::optional<Operand> direct = read_through(tensor);
+  return direct ? std::move(*direct) : read(tensor);
+}
+
+std::unique_ptr<Node> node_for(const Call& call, NodeKind kind) {
+  auto node = std::make_unique<Node>(kind, &call.op);
+  node->args.reserve(call.args.size());
+  for (const c10::IValue& arg : call.args) {
+    const bool operand = arg.isTensor() && arg.toTensor().defined() &&
+                         !arg.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
+    node->args.push_back(operand ? c10::IValue() : arg);
+  }
+  return node;
+}
+
+void add_input(Node& node, size_t slot, Operand input) {
+  node.inputs.push_back(std::move(input));
+  node.slots.push_back(static_cast<uint8_t>(slot));
+}
+
+std::unique_ptr<Node> copy_node(Operand source, c10::ScalarType dtype) {
+  static const Operator& copy = operator_named("aten::copy_");
+  auto node = std::make_unique<Node>(NodeKind::kPointwise, &copy);
+  node->args = {c10::IValue(), c10::IValue(), false};
+  node->signature = &cast_signature(source.window.dtype, dtype);
+  node->in_place = true;
+  add_input(*node, 1, std::move(source));
+  return node;
+}
+
+Operand new_output(const Window& window, int64_t nbytes) {
+  auto* value = new Value;
+  value->nbytes = nbytes;
+  return {value, window};
+}
+
+Node* append(std::unique_ptr<Node> node, const Op* counted_as) {
+  if (settings.verify) node->source = current_source();
+  if (counted_as != nullptr && !this_thread.decomposing) count_deferred(*node, *counted_as);
+  return trace().append(std::move(node));
+}
+
+Operand append(std::unique_ptr<Node> node, const Window& window, const Op* counted_as) {
+  node->outputs.push_back(new_output(window, window.nbytes()));
+  return append(std::move(node), counted_as)->outputs.front();
+}
+
+Value* with_strides(const Operand& temporary, const Window& eager) {
+  if (temporary.window.same_elements(eager)) return temporary.value;
+  auto node = copy_node(temporary, eager.dtype);
+  node->relayout = true;
+  return append(std::move(node), eager, nullptr).value;
+}
+
+at::Tensor tensor_for(Value* value, const Window& window) {
+  at::Tensor tensor(LazyImpl::blank(window, value->nbytes));
+  cell_of(tensor).publish(value);
+  return tensor;
+}
+
+bool worth_rewriting(const Operator& op, bool large) {
+  constexpr int kUsesToTurnHot = 32;
+  if (must_match_eager_bits()) return false;
+  if (large || op.uses >= kUsesToTurnHot) return true;
+  ++op.uses;
+  return false;
+}
+
+}  // namespace torchy

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace torchy {
+
+enum class Backend : uint8_t { kAuto, kReplay, kJit };
+
+struct Settings {
+  std::atomic<bool> enabled{false};
+  Backend backend = Backend::kAuto;
+  bool verify = false;
+  bool check_metadata = false;
+};
+
+inline constinit Settings settings;
+
+// True when results must have eager's bits: nothing is compiled, decomposed or rewritten.
+bool must_match_eager_bits();
+
+}  // namespace torchy

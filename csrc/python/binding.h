@@ -1,0 +1,30 @@
+#pragma once
+
+#include <torch/csrc/utils/pybind.h>
+
+#include <string>
+#include <vector>
+
+#include "stats/reason.h"
+
+// The parts of the module, shared between the files that include Python's headers.
+namespace torchy::python {
+
+namespace py = pybind11;
+
+struct Host {
+  py::object load_kernel;
+  py::object flush_error;
+  std::vector<std::string> own_folders;
+  std::vector<std::string> library_folders;
+};
+
+Host& host();
+
+// Wraps the C functions behind some of torch's Python attributes.
+void install_hooks();
+
+void bind_statistics(py::module_& module);
+void bind_inspection(py::module_& module);
+
+}  // namespace torchy::python

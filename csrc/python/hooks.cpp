@@ -1,0 +1,216 @@
+// Some of what Torchy must see never reaches the dispatcher. The C functions behind those Python
+// attributes are wrapped in place: a Python wrapper would change what __torch_function__ receives.
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "capture/library_calls.h"
+#include "core/thread_state.h"
+#include "python/binding.h"
+#include "tensor/autograd.h"
+#include "tensor/lazy_impl.h"
+#include "tensor/sharing.h"
+
+namespace torchy::python {
+namespace {
+
+using Original = c10::function_ref<PyObject*()>;
+// Gets the receiver and the first argument, or null, and returns what the original does.
+using Around = PyObject* (*)(PyObject* self, PyObject* first, Original original);
+
+const at::Tensor* tensor_in(PyObject* object) {
+  return object != nullptr && THPVariable_Check(object) ? &THPVariable_Unpack(object) : nullptr;
+}
+
+// torch.optim and zero_grad read .grad just as users do, so only the calling frame tells them
+// apart.
+bool called_by_user() {
+  auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (frame) {
+    auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    const auto globals = py::reinterpret_steal<py::object>(PyFrame_GetGlobals(raw));
+    static PyObject* const key = PyUnicode_InternFromString("__name__");
+    PyObject* name = PyDict_GetItem(globals.ptr(), key);
+    if (name == nullptr || !PyUnicode_Check(name) || !PyUnicode_IS_ASCII(name)) return true;
+    const std::string_view module = PyUnicode_AsUTF8(name);
+    if (module != "torch.autograd.forward_ad") return !module.starts_with("torch.");
+    frame = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
+  }
+  return false;
+}
+
+void materialise_objects(PyObject* object) {
+  if (const at::Tensor* tensor = tensor_in(object)) {
+    materialise_for_user(*tensor);
+  } else if (object != nullptr && PyTuple_Check(object)) {
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(object); ++at)
+      materialise_objects(PyTuple_GET_ITEM(object, at));
+  }
+}
+
+PyObject* around_autograd(PyObject* self, PyObject* first, Original original) {
+  HANDLE_TH_ERRORS
+  const Scoped<bool> user(this_thread.user_autograd, called_by_user());
+  materialise_objects(self);
+  materialise_objects(first);
+  auto result = py::reinterpret_steal<py::object>(original());
+  materialise_objects(result.ptr());
+  return result.release().ptr();
+  END_HANDLE_TH_ERRORS
+}
+
+// The array keeps a tensor as its base, so the loan ends when that tensor dies.
+PyObject* around_numpy(PyObject* /*self*/, PyObject* /*first*/, Original original) {
+  HANDLE_TH_ERRORS
+  const Scoped<bool> exporting(this_thread.exporting, true);
+  auto array = py::reinterpret_steal<py::object>(original());
+  if (!array) return nullptr;
+  const py::object base = py::getattr(array, "base", py::none());
+  if (const at::Tensor* tensor = tensor_in(base.ptr())) {
+    const c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> owner(
+        tensor->getIntrusivePtr());
+    lend(tensor->unsafeGetTensorImpl()->unsafe_storage(), [owner] { return !owner.expired(); });
+  }
+  return array.release().ptr();
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* around_dlpack(PyObject* /*self*/, PyObject* first, Original original) {
+  HANDLE_TH_ERRORS
+  const at::Tensor* tensor = tensor_in(first);
+  if (tensor != nullptr && tensor->is_cpu() && tensor->unsafeGetTensorImpl()->unsafe_storage()) {
+    lend(tensor->unsafeGetTensorImpl()->unsafe_storage(), {});
+  }
+  return original();
+  END_HANDLE_TH_ERRORS
+}
+
+// Pending ops must run under the settings that they were issued under.
+PyObject* around_setting(PyObject* /*self*/, PyObject* /*first*/, Original original) {
+  HANDLE_TH_ERRORS {
+    const TraceLock lock;
+    flush_all(Reason::kSetting);
+    forget_learnt_calls();
+  }
+  return original();
+  END_HANDLE_TH_ERRORS
+}
+
+struct MethodHook {
+  PyMethodDef definition;
+  PyCFunction original;
+  Around around;
+};
+
+constexpr size_t kMaxMethodHooks = 24;
+std::array<MethodHook, kMaxMethodHooks> method_hooks;
+size_t method_hook_count = 0;
+
+template <class Function>
+PyCFunction erased(Function function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+// `Rest` is what the calling convention passes after the receiver and the arguments.
+template <size_t kSlot, class... Rest>
+PyObject* trampoline(PyObject* self, PyObject* args, Rest... rest) {
+  const MethodHook& hook = method_hooks[kSlot];
+  PyObject* first = nullptr;
+  if ((hook.definition.ml_flags & METH_VARARGS) != 0 && PyTuple_GET_SIZE(args) > 0)
+    first = PyTuple_GET_ITEM(args, 0);
+  if constexpr (sizeof...(Rest) == 1) {
+    // The only argument may have been passed by name.
+    PyObject* keywords = (rest, ...);
+    Py_ssize_t position = 0;
+    while (tensor_in(first) == nullptr && keywords != nullptr &&
+           PyDict_Next(keywords, &position, nullptr, &first) != 0) {
+    }
+  }
+  return hook.around(self, first, [&] {
+    return reinterpret_cast<PyObject* (*)(PyObject*, PyObject*, Rest...)>(
+        reinterpret_cast<void (*)()>(hook.original))(self, args, rest...);
+  });
+}
+
+template <size_t... kSlots>
+PyCFunction trampoline_for(size_t slot, int flags, std::index_sequence<kSlots...> /*slots*/) {
+  const bool keywords = (flags & METH_KEYWORDS) != 0;
+  if ((flags & METH_FASTCALL) != 0) {
+    return keywords ? std::array{erased(trampoline<kSlots, Py_ssize_t, PyObject*>)...}.at(slot)
+                    : nullptr;
+  }
+  return (keywords ? std::array{erased(trampoline<kSlots, PyObject*>)...}
+                   : std::array{erased(trampoline<kSlots>)...})
+      .at(slot);
+}
+
+void hook_method(const py::object& owner, const char* name, Around around) {
+  const py::object callable = owner.attr(name);
+  PyMethodDef** definition = nullptr;
+  if (PyCFunction_Check(callable.ptr())) {
+    definition = &reinterpret_cast<PyCFunctionObject*>(callable.ptr())->m_ml;
+  } else if (Py_IS_TYPE(callable.ptr(), &PyMethodDescr_Type)) {
+    definition = &reinterpret_cast<PyMethodDescrObject*>(callable.ptr())->d_method;
+  }
+  const size_t slot = method_hook_count++;
+  const PyCFunction wrapper = definition == nullptr
+                                  ? nullptr
+                                  : trampoline_for(slot, (*definition)->ml_flags,
+                                                   std::make_index_sequence<kMaxMethodHooks>());
+  TORCH_CHECK(wrapper != nullptr, "Torchy cannot watch torch's ", name,
+              ": it has been replaced. Import torchy earlier.");
+  method_hooks[slot] = {**definition, (*definition)->ml_meth, around};
+  method_hooks[slot].definition.ml_meth = wrapper;
+  *definition = &method_hooks[slot].definition;
+}
+
+// The closure of a wrapped attribute is its original definition.
+PyObject* get_gradient(PyObject* self, void* closure) {
+  const auto& original = *static_cast<PyGetSetDef*>(closure);
+  return around_autograd(self, nullptr, [&] { return original.get(self, original.closure); });
+}
+
+PyObject* get_plainly(PyObject* self, void* closure) {
+  const auto& original = *static_cast<PyGetSetDef*>(closure);
+  return original.get(self, original.closure);
+}
+
+int set_attribute(PyObject* self, PyObject* value, void* closure) {
+  const auto& original = *static_cast<PyGetSetDef*>(closure);
+  if (value == nullptr || value == Py_None) return original.set(self, value, original.closure);
+  const auto done = py::reinterpret_steal<py::object>(around_autograd(self, value, [&] {
+    return original.set(self, value, original.closure) == 0 ? Py_NewRef(Py_None) : nullptr;
+  }));
+  return done ? 0 : -1;
+}
+
+void hook_attribute(const py::object& type, const char* name, getter get) {
+  const py::object descriptor = type.attr("__dict__")[name];
+  TORCH_INTERNAL_ASSERT(Py_IS_TYPE(descriptor.ptr(), &PyGetSetDescr_Type));
+  PyGetSetDef*& definition = reinterpret_cast<PyGetSetDescrObject*>(descriptor.ptr())->d_getset;
+  definition = new PyGetSetDef{definition->name, get, set_attribute, definition->doc, definition};
+}
+
+}  // namespace
+
+void install_hooks() {
+  const py::object torch = py::module_::import("torch._C");
+  const py::object tensor = torch.attr("TensorBase");
+  hook_attribute(tensor, "grad", get_gradient);
+  hook_attribute(tensor, "requires_grad", get_plainly);
+  hook_method(tensor, "requires_grad_", around_autograd);
+  hook_method(torch.attr("_VariableFunctions"), "_make_dual", around_autograd);
+  hook_method(torch.attr("_VariableFunctions"), "_unpack_dual", around_autograd);
+  hook_method(tensor, "numpy", around_numpy);
+  for (const char* name : {"_to_dlpack", "_to_dlpack_versioned"})
+    hook_method(torch, name, around_dlpack);
+  for (const char* name :
+       {"_set_default_dtype", "_set_default_tensor_type", "_set_deterministic_algorithms",
+        "_set_float32_matmul_precision", "_set_fp32_precision_setter", "_set_mkldnn_enabled",
+        "_set_mkldnn_deterministic", "_set_nnpack_enabled", "_set_onednn_allow_tf32",
+        "_set_cpu_allow_fp16_reduced_precision_reduction", "set_flush_denormal",
+        "set_num_threads"}) {
+    if (py::hasattr(torch, name)) hook_method(torch, name, around_setting);
+  }
+}
+
+}  // namespace torchy::python

@@ -1,0 +1,102 @@
+#include "capture/library_calls.h"
+#include "capture/signatures.h"
+#include "library/packed.h"
+#include "python/binding.h"
+#include "run/launch.h"
+#include "run/pool.h"
+#include "run/verify.h"
+#include "stats/counters.h"
+#include "tensor/cell.h"
+#include "trace/trace.h"
+
+namespace torchy::python {
+namespace {
+
+using py::literals::operator""_a;
+using Counts = std::map<std::string, int64_t>;
+
+py::str decoded(const std::string& path) {
+  return py::reinterpret_steal<py::str>(
+      PyUnicode_DecodeFSDefaultAndSize(path.data(), static_cast<Py_ssize_t>(path.size())));
+}
+
+// Python objects are made only after the lock is let go: making one can run any finalizer.
+py::dict read_counters() {
+  Counters totals;
+  Counts unfused;
+  Counts cache_sizes;
+  int64_t immediate = 0;
+  {
+    const TraceLock lock;
+    sweep_cells();
+    totals = counters();
+    for_each_operator([&](const Operator& op) {
+      const int64_t at_once = op.ran_at_once;
+      immediate += at_once;
+      if (at_once + op.replayed > 0)
+        unfused[op.name.substr(0, op.name.find('.'))] += at_once + op.replayed;
+    });
+    cache_sizes = {{"kernels", kernel_count()},       {"kernel_candidates", candidate_count()},
+                   {"signatures", signature_count()}, {"library_calls", learnt_call_count()},
+                   {"storages", cell_count()},        {"sites", sites().size()},
+                   {"trace", trace().size()}};
+  }
+  Counts flushes;
+  for (size_t reason = 0; reason < kReasonNames.size(); ++reason) {
+    if (totals.flushes[reason] > 0)
+      flushes[std::string(kReasonNames[reason])] = totals.flushes[reason];
+  }
+  return py::dict(
+      "flushes"_a = flushes, "ops_deferred"_a = totals.ops_deferred, "ops_immediate"_a = immediate,
+      "ops_dropped"_a = totals.ops(Outcome::kDropped), "ops_fused"_a = totals.ops(Outcome::kFused),
+      "ops_replayed"_a = totals.ops(Outcome::kReplayed), "ops_pending"_a = totals.ops_pending(),
+      "kernels_compiled"_a = totals.kernels_compiled, "kernel_launches"_a = totals.kernel_launches,
+      "compile_seconds"_a = totals.compile_seconds, "flush_seconds"_a = totals.flush_seconds,
+      "trace_lengths"_a = totals.trace_lengths, "unfused_ops"_a = unfused,
+      "rewrites"_a = totals.rewrites, "pool_bytes"_a = pool_bytes(),
+      "packed_bytes"_a = library::packed_bytes(), "cache_sizes"_a = cache_sizes);
+}
+
+py::list read_sites() {
+  std::map<SiteKey, SiteTotals> copy;
+  {
+    const TraceLock lock;
+    copy = sites();
+  }
+  py::list rows;
+  for (const auto& [key, totals] : copy) {
+    const auto& [site, caller] = key.location;
+    rows.append(py::dict("file"_a = decoded(site.file), "line"_a = site.line,
+                         "caller_file"_a = decoded(caller.file), "caller_line"_a = caller.line,
+                         "reason"_a = name_of(key.reason), "op"_a = key.op,
+                         "count"_a = totals.count, "ops"_a = totals.ops,
+                         "seconds"_a = totals.seconds, "kernels"_a = totals.kernels));
+  }
+  return rows;
+}
+
+}  // namespace
+
+void bind_statistics(py::module_& module) {
+  module.def("counters", read_counters);
+  module.def("sites", read_sites);
+  module.def("reset_counters", [] {
+    const TraceLock lock;
+    reset_counters();
+    for_each_operator([](const Operator& op) { op.ran_at_once = op.replayed = 0; });
+  });
+  module.def("nest_recording", [](int step) {
+    const TraceLock lock;
+    nest_recording(step);
+  });
+  module.def("first_mismatch", []() -> py::object {
+    std::optional<std::string> text;
+    {
+      const TraceLock lock;
+      text = first_mismatch();
+    }
+    return text ? py::object(decoded(*text)) : py::none();
+  });
+}
+
+}  // namespace torchy::python

@@ -1,0 +1,134 @@
+#include "rewrite/decompose.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty_strided.h>
+
+#include "capture/library_calls.h"
+#include "capture/strides.h"
+#include "core/settings.h"
+#include "core/thread_state.h"
+#include "run/verify.h"
+#include "stats/counters.h"
+#include "tensor/cell.h"
+#include "trace/flush.h"
+
+namespace torchy {
+namespace {
+
+constexpr int64_t kLargeTensor = 16384;
+
+Results parts_of(const Call& call, Decomposition decomposition) {
+  const BareDispatch captured(/*capture=*/true);
+  const Scoped<bool> uncounted(this_thread.decomposing, true);
+  return decomposition(call.args);
+}
+
+// Verify mode: ATen's own results, computed on copies of the arguments.
+torch::jit::Stack eager_results(const Call& call) {
+  const BareDispatch eager(/*capture=*/false);
+  const Scoped<bool> native(this_thread.in_native_kernel, true);
+  const Scoped<int> lenient(this_thread.strict_depth, 0);
+  torch::jit::Stack stack(call.args.begin(), call.args.end());
+  for (c10::IValue& arg : stack) {
+    if (optional_tensor(arg).defined()) arg = arg.toTensor().clone();
+  }
+  call.op.handle->callBoxed(stack);
+  return stack;
+}
+
+void verify_parts(const Call& call, const Results& results, const torch::jit::Stack& wanted) {
+  const BareDispatch eager(/*capture=*/false);
+  const Scoped<bool> native(this_thread.in_native_kernel, true);
+  const Scoped<int> lenient(this_thread.strict_depth, 0);
+  const TraceLock lock;
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (!results[index].defined() || results[index].numel() == 0) continue;
+    verify_rewrite(call.op.name, results[index], wanted[index].toTensor(), call.tensor(0));
+  }
+}
+
+void count_as_one_op(const Call& call, const Results& results) {
+  const TraceLock lock;
+  ++counters().rewrites["decomposition"];
+  const auto pending = std::ranges::find_if(
+      results, [](const at::Tensor& result) { return result.defined() && is_pending(result); });
+  if (pending == results.end() || this_thread.decomposing) return;
+  Node* node = cell_of(*pending).current->producer;
+  if (node->relayout && node->inputs.front().value->pending())
+    node = node->inputs.front().value->producer;
+  count_deferred(*node, call.op);
+}
+
+// Nothing if the call must run now.
+std::optional<bool> worth_decomposing(const Call& call) {
+  const TraceLock lock;
+  if (!all_readable(call)) return std::nullopt;
+  return worth_rewriting(
+      call.op, settings.backend == Backend::kJit || call.tensor(0).numel() >= kLargeTensor);
+}
+
+// The parts are recorded only to learn the results' metadata, and are dropped again.
+bool record_whole(const Call& call, Decomposition decomposition) {
+  std::vector<Window> windows;
+  for (const at::Tensor& part : parts_of(call, decomposition))
+    windows.push_back(part.defined() ? window_of(part) : Window());
+  if (windows.empty()) return false;
+  Results results;
+  {
+    const Recording recording(/*allocating=*/true);
+    results = append_library_call(call, windows);
+  }
+  return call.finish(results);
+}
+
+}  // namespace
+
+bool run_decomposed(const Call& call, Decomposition decomposition) {
+  const torch::jit::Stack wanted = settings.verify ? eager_results(call) : torch::jit::Stack();
+  const Results results = parts_of(call, decomposition);
+  if (results.empty()) return false;
+  count_as_one_op(call, results);
+  if (settings.verify) verify_parts(call, results, wanted);
+  return call.finish(results);
+}
+
+Handler decomposed(Decomposition decomposition) {
+  return [decomposition](const Call& call) {
+    const std::optional<bool> worth = worth_decomposing(call);
+    return worth && (*worth ? run_decomposed : record_whole)(call, decomposition);
+  };
+}
+
+Handler decomposed_update(Decomposition decomposition) {
+  return [decomposition](const Call& call) {
+    return worth_decomposing(call).value_or(false) && run_decomposed(call, decomposition);
+  };
+}
+
+void add_decompositions(Handlers& handlers) {
+  add_statistics_decompositions(handlers);
+  add_normalisation_decompositions(handlers);
+}
+
+at::Tensor in_format(const at::Tensor& tensor, c10::MemoryFormat format) {
+  const Dims strides = strides_in_format(tensor.sizes(), format);
+  if (tensor.strides().equals(strides)) return tensor;
+  if (tensor.is_contiguous(format)) return tensor.as_strided(tensor.sizes(), strides);
+  return at::empty_strided(tensor.sizes(), strides, tensor.options()).copy_(tensor);
+}
+
+at::Tensor widened(const at::Tensor& tensor) {
+  return tensor.defined() && c10::isReducedFloatingType(tensor.scalar_type())
+             ? tensor.to(c10::kFloat)
+             : tensor;
+}
+
+at::Tensor optional_tensor(const c10::IValue& arg) {
+  return arg.isTensor() ? arg.toTensor() : at::Tensor();
+}
+
+bool is_wide_float(const at::Tensor& tensor) {
+  return tensor.scalar_type() == c10::kFloat || tensor.scalar_type() == c10::kDouble;
+}
+
+}  // namespace torchy

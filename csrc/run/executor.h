@@ -1,0 +1,26 @@
+#pragma once
+
+#include "core/thread_state.h"
+#include "schedule/scheduler.h"
+
+namespace torchy {
+
+// Runs the scheduler's steps for real, out of sight of the user's modes and profiler.
+class Executor final : public Runner {
+ public:
+  Executor();
+  ~Executor() override;
+
+  bool launch(Group& group) override;
+  void replay(Node& node) override;
+  void call_library(Node& node, const EpilogueMatch& epilogue) override;
+
+ private:
+  BareDispatch eager_{/*capture=*/false};
+  bool profiled_;
+};
+
+// Marks what a kernel's run means for the nodes that stay pending.
+void note_computed(const Group& group);
+
+}  // namespace torchy

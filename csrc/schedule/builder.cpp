@@ -1,0 +1,275 @@
+#include "schedule/builder.h"
+
+#include <algorithm>
+
+#include "core/thread_state.h"
+#include "schedule/policy.h"
+#include "trace/op.h"
+#include "trace/trace.h"
+
+namespace torchy {
+namespace {
+
+using c10::ScalarType;
+
+Frame frame_of(const Node& node, const Window& positions) {
+  return {positions, [&](int slow, int fast) {
+            return std::ranges::all_of(node.inputs, [&](const Operand& input) {
+              return input.window.broadcast_stride(slow, positions.rank()) ==
+                     input.window.broadcast_stride(fast, positions.rank()) * positions.sizes[fast];
+            });
+          }};
+}
+
+}  // namespace
+
+Builder::Builder(const Domain& domain) : domain(domain), mark_(new_mark()) {
+  constexpr size_t kTypicalSize = 32;
+  program.code.reserve(kTypicalSize);
+  program.accesses.reserve(kTypicalSize / 2);
+  instances.reserve(kTypicalSize);
+}
+
+void Builder::build(Node& root) {
+  const Window positions = result_positions(root);
+  const auto project = [&](int64_t offset, StrideOfDim strides) {
+    return domain.project(offset, strides);
+  };
+  const Address address =
+      project(positions.offset, [&](int dim) { return positions.strides[dim]; });
+  const int result = expand(root, address, project);
+  if (result == kFailed) return;
+  remember({root.value(), positions.dtype, address, result, -1, cost_, true, true});
+}
+
+int Builder::instance(Value* value, ScalarType dtype, const Address& address, AxisSet reader_axes) {
+  if (doomed()) return kFailed;
+  if (value == nullptr) return access(Opcode::kIndex, nullptr, dtype, address);
+  for (int at = latest_instance(*value); at >= 0; at = instances[at].earlier) {
+    if (instances[at].dtype == dtype && instances[at].address == address) {
+      return instances[at].instruction;
+    }
+  }
+  Instance made{value, dtype, address, kFailed};
+  if (value->pending()) {
+    const int cost_before = cost_;
+    const char* reason = reason_not_to_inline(*value, dtype, address);
+    made.instruction = reason != nullptr ? obstruct(*value, reason)
+                                         : inline_once(*value, address, reader_axes, made);
+    made.cost = cost_ - cost_before;
+    made.computed = made.instruction != kFailed;
+    if (doomed()) return kFailed;
+  }
+  if (!made.computed) made.instruction = access(Opcode::kLoad, value, dtype, address);
+  remember(made);
+  return made.instruction;
+}
+
+const char* Builder::reason_not_to_inline(const Value& value, ScalarType dtype,
+                                          const Address& address) const {
+  const Node& node = *value.producer;
+  if (node.kind == NodeKind::kLibrary) return "it is a library call";
+  if (node.window().dtype != dtype) return "it is read as another dtype";
+  if (depth_ >= kMaxInlineDepth || program.code.size() >= kMaxInstructions) {
+    return "the kernel that reads it is full";
+  }
+  if (node.partial &&
+      (value.named() || value.wanted != nullptr || value.users.size() > kMaxUsersOfPieces)) {
+    return "it writes part of a tensor that is still in use";
+  }
+  int count = 0;
+  int first_cost = 0;
+  int64_t elements = domain.size(address.axes());
+  for (int at = latest_instance(value); at >= 0; at = instances[at].earlier) {
+    if (!instances[at].computed) return "it is already an obstacle";
+    ++count;
+    first_cost = instances[at].cost;
+    elements += domain.size(instances[at].address.axes());
+  }
+  const bool repeats = count > 0 && elements * node.window().itemsize() > value.nbytes;
+  if (repeats && !may_recompute(value, count, first_cost)) {
+    return "its elements are read several times, at different positions";
+  }
+  return nullptr;
+}
+
+// How many times over a kernel would compute something that depends only on these axes.
+int64_t Builder::redundancy(AxisSet axes) const {
+  return domain.size(domain.with(Role::kOuter) & ~axes);
+}
+
+// A broadcast value is computed again for every reader, unless it turns out to belong to a row.
+int Builder::inline_once(Value& value, const Address& address, AxisSet reader_axes,
+                         Instance& made) {
+  const AxisSet axes = address.axes();
+  const bool broadcast = (reader_axes & ~axes) != 0 && redundancy(axes) > kMaxUnrolledExtent;
+  if (!broadcast || domain_size() < kSmallDomain) return inline_producer(value, address, made);
+  const Checkpoint before = checkpoint();
+  const int result = inline_producer(value, address, made);
+  const bool clean = obstacles.size() == before.obstacles;
+  const bool once = redundancy(axes) <= kMaxUnrolledExtent;
+  if (once || (clean && (restart || cost_ - before.cost <= 2))) return result;
+  roll_back(before);
+  return obstruct(value, "it is broadcast, so computing it first is cheaper");
+}
+
+int Builder::inline_producer(Value& value, const Address& address, Instance& made) {
+  const Scoped<int> deeper(depth_, depth_ + 1);
+  Node& node = *value.producer;
+  const Window reduced = node.kind == NodeKind::kReduction ? result_positions(node) : Window{};
+  Frame frame = frame_of(node, node.kind == NodeKind::kReduction ? reduced : node.window());
+  const Placement placement = frame.locate(address, domain.extents);
+  if (placement.verdict == Placement::kOutside && node.base != nullptr) {
+    return instance(node.base, node.window().dtype, address, address.axes());
+  }
+  if (placement.verdict != Placement::kInside) return ask_for(placement, value);
+  made.own = true;
+  return expand(node, address, [&](int64_t offset, StrideOfDim strides) {
+    return frame.project(offset, strides);
+  });
+}
+
+int Builder::ask_for(Placement placement, Value& value) {
+  const Role role = domain.roles[placement.axis];
+  const bool factors =
+      placement.verdict == Placement::kFactor && role != Role::kNested && domain.count < kMaxAxes;
+  const bool splits = placement.verdict == Placement::kSplit && role == Role::kOuter;
+  if (extending_ || !(factors || splits)) {
+    return obstruct(value, "it is read through a view that a loop cannot follow");
+  }
+  restart = Restart{placement, &value};
+  return kFailed;
+}
+
+int Builder::expand(Node& node, const Address& address, Projection project) {
+  return node.kind == NodeKind::kReduction ? expand_reduction(node, address.axes(), project)
+                                           : expand_pointwise(node, address.axes(), project);
+}
+
+int Builder::expand_pointwise(Node& node, AxisSet axes, Projection project) {
+  const Signature& signature = *node.signature;
+  Instruction apply{Opcode::kApply, signature.result};
+  apply.signature = &signature;
+  const Operand* input = node.inputs.begin();
+  const int64_t* scalar = node.scalars.begin();
+  for (const Signature::Argument& argument : signature.arguments) {
+    if (argument.source == Signature::Argument::kScalar) {
+      apply.args.push_back(emit({Opcode::kScalar, argument.dtype, {}, *scalar++}));
+    } else if (argument.source == Signature::Argument::kTensor) {
+      const Window& window = input->window;
+      const Address address = project(window.offset, [&](int dim) {
+        return window.broadcast_stride(dim, node.window().rank());
+      });
+      apply.args.push_back(instance(input++->value, window.dtype, address, axes));
+    }
+  }
+  if (doomed()) return kFailed;
+  if (&signature == &cast_signature(signature.result, signature.result)) return apply.args.front();
+  cost_ += signature.cost;
+  const int result = emit(std::move(apply));
+  const ScalarType dtype = node.window().dtype;
+  if (dtype == signature.result) return result;
+  return emit({Opcode::kApply, dtype, {result}, 0, &cast_signature(signature.result, dtype)});
+}
+
+int Builder::obstruct(Value& value, const char* why) {
+  if (std::ranges::find(obstacles, &value, &Obstacle::value) == obstacles.end()) {
+    obstacles.push_back({&value, why});
+  }
+  return kFailed;
+}
+
+int Builder::access(Opcode opcode, Value* value, ScalarType dtype, const Address& address) {
+  program.accesses.push_back({value, dtype, address, opcode == Opcode::kStore});
+  return emit({opcode, dtype, {}, static_cast<int64_t>(program.accesses.size()) - 1});
+}
+
+void Builder::store(const Instance& instance) {
+  access(Opcode::kStore, instance.value, instance.dtype, instance.address);
+  program.code.back().args.push_back(instance.instruction);
+}
+
+int Builder::emit(Instruction instruction) {
+  program.code.push_back(std::move(instruction));
+  return static_cast<int>(program.code.size()) - 1;
+}
+
+void Builder::remember(Instance made) {
+  made.earlier = latest_instance(*made.value);
+  made.value->visit = mark_;
+  made.value->instance = static_cast<int>(instances.size());
+  instances.push_back(made);
+}
+
+int64_t Builder::domain_size() const { return domain.size(~domain.with(Role::kNested)); }
+
+bool Builder::spans_domain(const Instance& instance) const {
+  return instance.address.axes() == (domain.with(Role::kOuter) | domain.with(Role::kInner));
+}
+
+bool Builder::covers(const Instance& instance) const {
+  const AxisSet axes = instance.address.axes();
+  if (!instance.own || (axes != domain.with(Role::kOuter) && !spans_domain(instance))) return false;
+  Window reach{instance.dtype, 0, {}, {}};
+  for (int axis = 0; axis < domain.count; ++axis) {
+    if (!Axes::contains(axes, axis)) continue;
+    reach.sizes.push_back(domain.extents[axis]);
+    reach.strides.push_back(instance.address.strides[axis]);
+  }
+  return reach.numel() == instance.value->producer->window().numel() && reach.injective();
+}
+
+bool Builder::extend(Node& user, int index) {
+  const Instance source = instances[index];
+  const Operand* read = std::ranges::find(user.inputs, source.value, &Operand::value);
+  if (read == user.inputs.end() || read->window.dtype != source.dtype) return false;
+  const Window& window = read->window;
+  const Window positions = result_positions(user);
+  const bool reduction = user.kind == NodeKind::kReduction;
+  if (window.numel() != domain.size(source.address.axes())) return false;
+  if (!reduction && window.numel() != positions.numel()) return false;
+
+  const int extra_dims = positions.rank() - window.rank();
+  const auto result_stride = [&](int dim) {
+    return positions.broadcast_stride(dim + extra_dims, positions.rank());
+  };
+  Frame frame(window, [&](int slow, int fast) {
+    return result_stride(slow) == result_stride(fast) * window.sizes[fast];
+  });
+  if (frame.locate(source.address, domain.extents).verdict != Placement::kInside) return false;
+  const Address address = frame.project(positions.offset, result_stride);
+
+  const Scoped<bool> tentative(extending_, true);
+  const Checkpoint before = checkpoint();
+  if (!reduction || promote_to_row(source.address.axes() & ~address.axes())) {
+    Instance made{user.value(), positions.dtype, address, kFailed};
+    made.instruction = inline_producer(*user.value(), address, made);
+    made.computed = true;
+    if (!doomed() && made.instruction != kFailed && program.code.size() < kMaxInstructions) {
+      remember(made);
+      return true;
+    }
+  }
+  roll_back(before);
+  return false;
+}
+
+Builder::Checkpoint Builder::checkpoint() const {
+  return {domain, program.code.size(), program.accesses.size(), instances.size(), obstacles.size(),
+          cost_,  row_reductions_};
+}
+
+void Builder::roll_back(const Checkpoint& to) {
+  for (; instances.size() > to.instances; instances.pop_back()) {
+    instances.back().value->instance = instances.back().earlier;
+  }
+  domain = to.domain;
+  program.code.resize(to.code);
+  program.accesses.resize(to.accesses);
+  obstacles.resize(to.obstacles);
+  cost_ = to.cost;
+  row_reductions_ = to.row_reductions;
+  restart.reset();
+}
+
+}  // namespace torchy

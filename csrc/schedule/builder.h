@@ -1,0 +1,100 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "schedule/domain.h"
+
+namespace torchy {
+
+// A pending value that cannot be computed inside the kernel, and so must be stored before it.
+struct Obstacle {
+  Value* value;
+  const char* why;
+};
+
+// Writes one piece of a kernel by inlining producers into the root, through any views.
+//
+// An *instance* is a value at an affine address. Equal instances are computed once. Whatever cannot
+// be inlined is noted as an obstacle and loaded, so that one attempt finds them all.
+class Builder {
+ public:
+  struct Instance {
+    Value* value;
+    c10::ScalarType dtype;
+    Address address;
+    int instruction;
+    int earlier = -1;       // The same value's previous instance.
+    int cost = 0;           // Of the instructions that it added.
+    bool computed = false;  // Not loaded.
+    bool own = false;       // By its producer itself, rather than taken from that one's base.
+  };
+
+  // The build must start again on a changed domain.
+  struct Restart {
+    Placement placement;
+    Value* value;
+  };
+
+  explicit Builder(const Domain& domain);
+
+  void build(Node& root);
+  // Tries to compute `user` too, at the positions where it reads `instance`. Changes nothing if
+  // that would meet an obstacle.
+  bool extend(Node& user, int instance);
+  // Whether the instance computes each element of its producer's window once, in a storable loop.
+  bool covers(const Instance& instance) const;
+  bool spans_domain(const Instance& instance) const;
+  bool reduces_rows() const { return row_reductions_ > 0; }
+  int latest_instance(const Value& value) const {
+    return value.visit == mark_ ? value.instance : -1;
+  }
+  int64_t domain_size() const;
+  void store(const Instance& instance);
+
+  Domain domain;
+  Program program;
+  std::vector<Instance> instances;
+  std::vector<Obstacle> obstacles;
+  std::optional<Restart> restart;
+
+ private:
+  using Projection = c10::function_ref<Address(int64_t, StrideOfDim)>;
+  static constexpr int kFailed = -1;
+
+  struct Checkpoint {
+    Domain domain;
+    size_t code, accesses, instances, obstacles;
+    int cost, row_reductions;
+  };
+
+  int instance(Value* value, c10::ScalarType dtype, const Address& address, AxisSet reader_axes);
+  int inline_once(Value& value, const Address& address, AxisSet reader_axes, Instance& made);
+  int inline_producer(Value& value, const Address& address, Instance& made);
+  int expand(Node& node, const Address& address, Projection project);
+  int expand_pointwise(Node& node, AxisSet axes, Projection project);
+  int expand_reduction(Node& node, AxisSet axes, Projection project);
+  bool choose_row(const Node& node, AxisSet axes);
+  bool run_along(Node& node, AxisSet loop, Address& input, Address& index);
+  bool promote_to_row(AxisSet axes);
+
+  const char* reason_not_to_inline(const Value& value, c10::ScalarType dtype,
+                                   const Address& address) const;
+  int64_t redundancy(AxisSet axes) const;
+  int obstruct(Value& value, const char* why);
+  int ask_for(Placement placement, Value& value);
+  int access(Opcode opcode, Value* value, c10::ScalarType dtype, const Address& address);
+  int emit(Instruction instruction);
+  void remember(Instance made);
+  bool doomed() const { return restart || (extending_ && !obstacles.empty()); }
+  Checkpoint checkpoint() const;
+  void roll_back(const Checkpoint& to);
+
+  uint64_t mark_;
+  int cost_ = 0;
+  int depth_ = 0;
+  int row_reductions_ = 0;
+  bool extending_ = false;
+};
+
+}  // namespace torchy

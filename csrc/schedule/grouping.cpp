@@ -1,0 +1,252 @@
+// A group is made in three steps:
+// 1. Inline into the root all that can be, in as many pieces as that takes.
+// 2. Grow it forwards to siblings: other results that share its work.
+// 3. Decide, for each result that is read elsewhere, between storing and recomputing it.
+#include "schedule/grouping.h"
+
+#include <algorithm>
+#include <queue>
+
+#include "core/settings.h"
+#include "schedule/policy.h"
+#include "trace/trace.h"
+
+namespace torchy {
+namespace {
+
+constexpr size_t kMaxUsersTried = 8;
+
+struct Member {
+  Node* node;
+  bool pulled;  // The root depends on it.
+  bool kept = false;
+  bool stored = false;
+  bool survives = false;
+  bool in_row = false;                  // A reduction that some instance computes along the row.
+  c10::SmallVector<int, 1> storable{};  // One instance per piece, if it can be stored.
+};
+
+class Grouping {
+ public:
+  Grouping(Node& root, Demand demand, std::vector<Obstacle>& obstacles)
+      : root_(root), demand_(demand), obstacles_(obstacles), mark_(new_mark()) {}
+
+  bool form(Group& group) {
+    if (!build_pieces()) return false;
+    const size_t pulled = pieces_.front().instances.size();
+    if (pieces_.size() == 1) grow(pieces_.front());
+    enlist(pulled);
+    prune();
+    decide();
+    if (!obstacles_.empty()) return false;
+    finish(group);
+    return true;
+  }
+
+ private:
+  bool build_pieces() {
+    const Window positions = result_positions(root_);
+    const size_t most = positions.numel() < kLargeDomain ? kMaxPiecesWhenSmall : kMaxPieces;
+    c10::SmallVector<Domain, 2> waiting{Domain(positions)};
+    while (!waiting.empty()) {
+      Builder& piece = pieces_.emplace_back(waiting.pop_back_val());
+      piece.build(root_);
+      obstacles_ = std::move(piece.obstacles);
+      piece.obstacles.clear();
+      if (!obstacles_.empty()) return false;
+      if (!piece.restart) continue;
+      const auto [placement, value] = *piece.restart;
+      Domain domain = piece.domain;
+      pieces_.pop_back();
+      if (placement.verdict == Placement::kFactor) {
+        domain.factor(placement.axis, placement.amount);
+      } else if (pieces_.size() + waiting.size() + 2 <= most) {
+        waiting.push_back(domain.split(placement.axis, placement.amount));
+        waiting.back().remove_nested();
+      } else {
+        obstacles_.push_back({value, "it is made of too many pieces"});
+        return false;
+      }
+      domain.remove_nested();
+      waiting.push_back(domain);
+    }
+    return true;
+  }
+
+  bool needed(const Node& node) const { return node.needed == demand_.mark; }
+
+  void grow(Builder& piece) {
+    const bool large = piece.domain_size() >= kLargeDomain;
+    struct Candidate {
+      Node* node;
+      int instance;
+      bool operator<(const Candidate& other) const { return node->order > other.node->order; }
+    };
+    std::priority_queue<Candidate> candidates;
+    const auto absent = [&](const Node* node) {
+      return node->kind != NodeKind::kLibrary && piece.latest_instance(*node->value()) < 0;
+    };
+    for (size_t seen = 0;;) {
+      for (; seen < piece.instances.size(); ++seen) {
+        const Builder::Instance& instance = piece.instances[seen];
+        // Reductions that merely read the same memory share a pass too.
+        const bool shares_input = large && piece.reduces_rows() && piece.spans_domain(instance);
+        if (!instance.own && (instance.computed || !shares_input)) continue;
+        if (instance.value->users.size() > kMaxUsersTried) continue;
+        for (Node* user : instance.value->users) {
+          const bool welcome = needed(*user) || (large && instance.computed);
+          if (welcome && absent(user) && user->order <= demand_.last_order && !user->relayout &&
+              !user->failed && (user->base == nullptr || !user->base->pending())) {
+            candidates.push({user, static_cast<int>(seen)});
+          }
+        }
+      }
+      if (candidates.empty()) return;
+      const Candidate next = candidates.top();
+      candidates.pop();
+      if (absent(next.node)) piece.extend(*next.node, next.instance);
+    }
+  }
+
+  Member* member_of(const Node& node) {
+    return node.group == mark_ ? &members_[node.member] : nullptr;
+  }
+
+  // With several pieces, only what lies exactly where the root does is known to be covered.
+  bool storable(const Builder& piece, const Builder::Instance& instance) const {
+    const Node& node = *instance.value->producer;
+    if (&node == &root_) return true;
+    if (node.base != nullptr && node.base->pending()) return false;
+    if (pieces_.size() == 1) return piece.covers(instance);
+    return instance.own && !node.partial && !root_.partial &&
+           instance.address == piece.instances.back().address &&
+           node.window().numel() == root_.window().numel();
+  }
+
+  void enlist(size_t pulled) {
+    members_.reserve(pieces_.front().instances.size());
+    for (size_t index = 0; index < pieces_.size(); ++index) {
+      const Builder& piece = pieces_[index];
+      for (size_t at = 0; at < piece.instances.size(); ++at) {
+        const Builder::Instance& instance = piece.instances[at];
+        if (!instance.computed) continue;
+        Node& node = *instance.value->producer;
+        if (std::exchange(node.group, mark_) != mark_) {
+          node.member = static_cast<int>(members_.size());
+          members_.push_back({&node, pieces_.size() > 1 || at < pulled});
+        }
+        Member& member = members_[node.member];
+        member.in_row = member.in_row || piece.program.code[instance.instruction].reduces_row();
+        if (member.storable.size() == index && storable(piece, instance)) {
+          member.storable.push_back(static_cast<int>(at));
+        }
+      }
+    }
+    std::ranges::sort(members_, {}, [](const Member& member) { return member.node->order; });
+    for (size_t at = 0; at < members_.size(); ++at)
+      members_[at].node->member = static_cast<int>(at);
+  }
+
+  bool can_store(const Member& member) const { return member.storable.size() == pieces_.size(); }
+
+  // Whether a sibling is a result in its own right, rather than the start of another kernel.
+  bool is_goal(const Member& member) const {
+    const Node& node = *member.node;
+    const Value& value = *node.value();
+    if (!can_store(member) || (is_huge(value) && value.wanted == nullptr && !node.overwrites)) {
+      return false;
+    }
+    if (value.wanted != nullptr || member.in_row) return true;
+    if (value.named() && (value.users.empty() || node.overwrites)) return true;
+    return std::ranges::any_of(value.users, [&](const Node* user) {
+      return user->kind == NodeKind::kLibrary && needed(*user);
+    });
+  }
+
+  void prune() {
+    for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
+      const bool goal = !member->pulled && is_goal(*member);
+      member->stored = member->node == &root_ || (goal && !worth_keeping_virtual(*member->node));
+      member->kept = member->pulled || member->stored ||
+                     any_user(*member, [](const Member* user) { return user && user->kept; });
+    }
+  }
+
+  template <class Test>
+  bool any_user(const Member& member, Test&& test) {
+    return std::ranges::any_of(member.node->value()->users,
+                               [&](const Node* user) { return test(member_of(*user)); });
+  }
+
+  void must_store(Member& member) {
+    member.stored = can_store(member);
+    if (!member.stored) {
+      obstacles_.push_back({member.node->value(), "it is read elsewhere too, in another shape"});
+    }
+  }
+
+  void decide() {
+    const auto stored = [&](const Node& node) {
+      const Member* member = member_of(node);
+      return member != nullptr && member->stored;
+    };
+    for (Member& member : members_) {
+      if (!member.kept || member.stored) continue;
+      const Node& node = *member.node;
+      const Value& value = *node.value();
+      member.stored = settings.verify && can_store(member) && !is_huge(value);
+      const bool read_elsewhere =
+          value.named() || value.wanted != nullptr ||
+          any_user(member, [](const Member* user) { return user == nullptr || !user->kept; });
+      if (member.stored || !read_elsewhere) continue;
+      const bool free_to_repeat = node.partial || (node.inputs.empty() && !can_store(member));
+      member.survives =
+          value.wanted == nullptr && (free_to_repeat || worth_keeping_virtual(node, stored));
+      if (!member.survives) must_store(member);
+    }
+    for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
+      if (!member->kept || member->stored) continue;
+      member->survives = member->survives || any_user(*member, [](const Member* user) {
+                           return user && user->survives;
+                         });
+      // Another kernel would add a row up in another order, and a tensor has one value.
+      if (member->survives && member->in_row && member->node->kind == NodeKind::kReduction) {
+        member->survives = false;
+        must_store(*member);
+      }
+    }
+  }
+
+  void finish(Group& group) {
+    group.root = &root_;
+    for (const Member& member : members_) {
+      if (!member.kept) continue;
+      group.nodes.push_back(member.node);
+      if (member.survives) group.surviving.push_back(member.node);
+      if (!member.stored) continue;
+      group.stored.push_back(member.node);
+      for (size_t index = 0; index < pieces_.size(); ++index) {
+        pieces_[index].store(pieces_[index].instances[member.storable[index]]);
+      }
+    }
+    for (Builder& piece : pieces_) {
+      piece.program.axes = piece.domain;
+      group.pieces.push_back(std::move(piece.program));
+    }
+  }
+
+  Node& root_;
+  Demand demand_;
+  std::vector<Obstacle>& obstacles_;
+  uint64_t mark_;
+  std::vector<Builder> pieces_;
+  std::vector<Member> members_;  // In program order.
+};
+
+}  // namespace
+
+bool form_group(Node& root, Demand demand, Group& group, std::vector<Obstacle>& obstacles) {
+  return Grouping(root, demand, obstacles).form(group);
+}
+
+}  // namespace torchy

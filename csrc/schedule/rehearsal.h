@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "trace/graph.h"
+
+namespace torchy {
+
+struct PlannedStep {
+  const char* kind;  // "kernel", "replay" or "library".
+  std::vector<const Node*> nodes;
+  std::vector<const Node*> stored;
+  const char* ends_because;
+  std::string kernel;
+};
+
+// The steps by which a flush would store `values` once its kernels are hot. Nothing is run.
+std::vector<PlannedStep> rehearse(c10::ArrayRef<Value*> values);
+
+}  // namespace torchy

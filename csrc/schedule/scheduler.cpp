@@ -1,0 +1,194 @@
+// Library calls run in program order. All else is pulled: a value is computed when a library call
+// or the flush needs it, in one kernel with as much of its history as fits.
+#include "schedule/scheduler.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+#include "core/settings.h"
+#include "schedule/grouping.h"
+#include "schedule/policy.h"
+#include "trace/op.h"
+
+namespace torchy {
+namespace {
+
+constexpr uint64_t kNoLimit = std::numeric_limits<uint64_t>::max();
+
+std::string message_of(const std::exception& error) {
+  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
+  return torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
+}
+
+class Scheduler {
+ public:
+  explicit Scheduler(Runner& runner) : runner_(runner), demand_{new_mark(), kNoLimit} {}
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  ~Scheduler() {
+    for (Value* value : wanted_) value->wanted = nullptr;
+  }
+
+  void run(c10::ArrayRef<Value*> values) {
+    const std::vector<Node*> cone = pending_cone(values);
+    for (Node* node : cone) node->needed = demand_.mark;
+    for (Value* value : values) want(value, "its value was asked for");
+    if (must_match_eager_bits() && std::ranges::none_of(cone, &Node::pinned)) return replay(cone);
+
+    size_t since_cut = 0;
+    for (size_t at = 0; at < cone.size(); ++at) {
+      Node& node = *cone[at];
+      if (node.retired) continue;
+      if (node.kind == NodeKind::kLibrary) {
+        store(first_output(node));
+      } else if (measure_chain(node, at - since_cut) >= kMaxChainOps) {
+        cut(c10::ArrayRef(cone).slice(since_cut, at + 1 - since_cut));
+        since_cut = at + 1;
+      }
+    }
+    std::vector<Value*> targets(values.begin(), values.end());
+    std::erase_if(targets, [](const Value* value) { return !value->pending(); });
+    std::ranges::sort(targets, {}, [](const Value* value) { return value->producer->order; });
+    for (Value* value : targets | std::views::reverse) store(value);
+  }
+
+ private:
+  static Value* first_output(const Node& node) {
+    return std::ranges::find_if(node.outputs, &Operand::value)->value;
+  }
+
+  void want(Value* value, const char* why) {
+    if (value->wanted != nullptr || !value->pending()) return;
+    value->wanted = why;
+    wanted_.push_back(value);
+  }
+
+  // An upper bound on the ops that a kernel for this node would hold.
+  static int measure_chain(Node& node, size_t ops_before) {
+    int ops = 1;
+    node.for_each_source([&](const Value* source) {
+      if (source->pending()) ops += source->producer->chain;
+    });
+    node.chain = std::min(ops, static_cast<int>(ops_before) + 1);
+    return node.chain;
+  }
+
+  // Stores the history of the last of `nodes`, as far as later ops read it.
+  void cut(c10::ArrayRef<Node*> nodes) {
+    Node& last = *nodes.back();
+    const std::vector<Node*> history = pending_cone(last.value());
+    last.chain = static_cast<int>(history.size());
+    if (last.chain < kMaxChainOps || is_huge(*last.value())) return;
+    demand_.last_order = last.order;
+    want(last.value(), "the chain of ops is long enough for one kernel");
+    store(last.value());
+    demand_.last_order = kNoLimit;
+  }
+
+  void store(Value* target) {
+    stack_.assign(1, target);
+    while (!stack_.empty()) {
+      Value* value = stack_.back();
+      if (!value->pending()) {
+        stack_.pop_back();
+        continue;
+      }
+      Node& node = *value->producer;
+      obstacles_.clear();
+      guarded(node, [&] { node.kind == NodeKind::kLibrary ? call(node) : fuse(node); });
+      const auto order = [](const Obstacle& obstacle) { return obstacle.value->producer->order; };
+      // A library call's inputs are taken latest first, since those may absorb the others.
+      std::ranges::sort(obstacles_, {}, order);
+      if (node.kind != NodeKind::kLibrary) std::ranges::reverse(obstacles_);
+      for (const Obstacle& obstacle : obstacles_) {
+        TORCH_INTERNAL_ASSERT(obstacle.value != value, node.op->name, " cannot be scheduled");
+        want(obstacle.value, obstacle.why);
+        stack_.push_back(obstacle.value);
+      }
+    }
+  }
+
+  void call(Node& node) {
+    node.for_each_source([&](Value* source) {
+      if (source->pending()) obstacles_.push_back({source, "a library call reads it"});
+    });
+    if (obstacles_.empty()) runner_.call_library(node, match_epilogue(node));
+  }
+
+  void fuse(Node& node) {
+    if (node.base != nullptr && clear_way_to_update(node)) return;
+    Group group;
+    if (!form_group(node, demand_, group, obstacles_)) return;
+    if (runner_.launch(group)) return;
+    std::vector<Value*> results;
+    for (const Node* stored : group.stored) {
+      if (stored == &node || stored->needed == demand_.mark) results.push_back(stored->value());
+    }
+    const std::vector<Node*> cone = pending_cone(results);
+    // A piece that the kernel would have skipped may have been consumed by another kernel.
+    for (const Node* member : cone) {
+      if (member->pinned && member->group != node.group) {
+        obstacles_.push_back({member->value(), "a kernel has already consumed it"});
+      }
+    }
+    if (obstacles_.empty()) replay(cone);
+  }
+
+  // A partial write goes into its base, if the base's other readers are cheaper to run than it is
+  // to copy. Returns whether something must be stored first.
+  bool clear_way_to_update(const Node& node) {
+    Value& base = *node.base;
+    if (base.pending()) {
+      obstacles_.push_back({&base, "part of it is overwritten next"});
+      return true;
+    }
+    if (base.users.size() == 1 || base.nbytes < kLargeDomain) return false;
+    pending_cone(node.value());
+    int64_t bytes = 0;
+    for (const Node* reader : base.users) {
+      if (reader->walk == node.walk || reader->failed) continue;
+      Value* result = first_output(*reader);
+      bytes += result->nbytes;
+      obstacles_.push_back({result, "what it reads is overwritten next"});
+    }
+    if (2 * bytes > base.nbytes) obstacles_.clear();
+    return !obstacles_.empty();
+  }
+
+  void replay(const std::vector<Node*>& nodes) {
+    for (Node* node : nodes) {
+      if (!node->retired) guarded(*node, [&] { runner_.replay(*node); });
+    }
+  }
+
+  template <class Step>
+  static void guarded(Node& node, Step&& step) {
+    try {
+      step();
+    } catch (const FlushFailure&) {
+      node.failed = true;
+      throw;
+    } catch (const std::exception& error) {
+      node.failed = true;
+      throw FlushFailure(node, error);
+    }
+  }
+
+  Runner& runner_;
+  Demand demand_;
+  std::vector<Value*> wanted_;
+  std::vector<Value*> stack_;
+  std::vector<Obstacle> obstacles_;
+};
+
+}  // namespace
+
+FlushFailure::FlushFailure(const Node& node, const std::exception& cause)
+    : c10::Error("Torchy could not compute the deferred op " +
+                 (node.counted_as != nullptr ? node.counted_as : node.op)->name + ": " +
+                 message_of(cause)) {}
+
+void schedule(c10::ArrayRef<Value*> values, Runner& runner) { Scheduler(runner).run(values); }
+
+}  // namespace torchy

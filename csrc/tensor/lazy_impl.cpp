@@ -1,0 +1,163 @@
+#include "tensor/lazy_impl.h"
+
+#include <c10/core/CPUAllocator.h>
+
+#include <algorithm>
+
+#include "core/interpreter.h"
+#include "core/thread_state.h"
+#include "tensor/sharing.h"
+#include "trace/lock.h"
+
+namespace torchy {
+namespace {
+
+using c10::DispatchKey;
+
+constexpr c10::DispatchKeySet kPlainKeys{DispatchKey::CPU, DispatchKey::ADInplaceOrView,
+                                         DispatchKey::AutogradCPU, DispatchKey::AutocastCPU};
+
+// Written only while Torchy is being installed.
+std::array<const void*, 16> metadata_callers{};
+size_t metadata_caller_count = 0;
+thread_local bool learning = false;
+
+bool is_metadata_caller(const void* caller) {
+  const auto* end = metadata_callers.begin() + metadata_caller_count;
+  if (std::find(metadata_callers.cbegin(), end, caller) != end) return true;
+  if (learning) metadata_callers.at(metadata_caller_count++) = caller;
+  return learning;
+}
+
+}  // namespace
+
+LazyImpl::LazyImpl(c10::Storage storage, c10::DispatchKeySet keys, caffe2::TypeMeta dtype,
+                   Cell& cell)
+    : TensorImpl(std::move(storage), keys, dtype),
+      cell_(c10::intrusive_ptr<Cell>::reclaim_copy(&cell)) {
+  ++cell.holders;
+}
+
+LazyImpl::~LazyImpl() { let_go(); }
+
+void LazyImpl::release_resources() {
+  let_go();
+  TensorImpl::release_resources();
+}
+
+// The count falls before the storage's does, so that another thread never sees too many holders.
+void LazyImpl::let_go() const {
+  if (!cell_) return;
+  c10::intrusive_ptr<Cell> cell = std::move(cell_);
+  if (--cell->holders > 0) return;
+  if (cell->storage == storage_.unsafeGetStorageImpl()) const_cast<c10::Storage&>(storage_) = {};
+  abandon(std::move(cell));
+}
+
+void LazyImpl::rebind() const {
+  const TraceLock lock;
+  auto cell = c10::intrusive_ptr<Cell>::reclaim_copy(&cell_for(storage_));
+  if (cell == cell_) return;
+  ++cell->holders;
+  std::swap(cell, cell_);
+  if (--cell->holders == 0) abandon(std::move(cell));
+}
+
+LazyImpl::Ptr LazyImpl::blank(const Window& window, int64_t nbytes) {
+  c10::Storage storage(c10::Storage::use_byte_size_t(), static_cast<size_t>(nbytes),
+                       c10::DataPtr(nullptr, c10::Device(c10::kCPU)), c10::GetCPUAllocator(),
+                       /*resizable=*/true);
+  Cell& cell = cell_for(storage);
+  cell.stale = true;
+  auto impl =
+      c10::make_intrusive<LazyImpl>(std::move(storage), c10::DispatchKeySet(DispatchKey::CPU),
+                                    c10::scalarTypeToTypeMeta(window.dtype), cell);
+  impl->set_sizes_and_strides(c10::IntArrayRef(window.sizes), c10::IntArrayRef(window.strides));
+  return impl;
+}
+
+bool LazyImpl::replaceable(const Ptr& impl) {
+  return &typeid(*impl) == &typeid(c10::TensorImpl) && impl.use_count() == 1 &&
+         impl.weak_use_count() == 1 && impl->autograd_meta() == nullptr && impl->is_cpu() &&
+         impl->unsafe_storage() && impl->pyobj_slot()->load_pyobj() == nullptr;
+}
+
+LazyImpl::Ptr LazyImpl::replace(const c10::TensorImpl& plain, Cell& cell) {
+  auto impl =
+      c10::make_intrusive<LazyImpl>(plain.unsafe_storage(), plain.key_set(), plain.dtype(), cell);
+  copy_tensor_metadata(&plain, impl.get(), plain.version_counter(),
+                       plain.allow_tensor_metadata_change());
+  // A view of an inference tensor has no version counter, even when made outside the mode.
+  impl->version_counter_ = plain.version_counter();
+  return impl;
+}
+
+void LazyImpl::on_access(const void* caller, bool wants_address) const {
+  if (this_thread.metadata_only || !cell_) return;
+  Cell& cell = this->cell();
+  if (this_thread.in_native_kernel) return materialise(*this, {Reason::kOp});
+  if (is_metadata_caller(caller)) return;
+  materialise(*this, {this_thread.exporting ? Reason::kShared : Reason::kRead});
+  cell.address_seen = true;
+  // C++ code above the capture key, such as a composite op, may go on using the pointer while it
+  // calls ops that would be deferred.
+  if (wants_address && !cell.always_shared && capture_key_is_active() &&
+      !interpreter::holds_gil()) {
+    lend(storage_, {});
+  }
+}
+
+bool LazyImpl::has_storage() const {
+  on_access(__builtin_return_address(0), /*wants_address=*/true);
+  return TensorImpl::has_storage();
+}
+
+const c10::Storage& LazyImpl::storage() const {
+  on_access(__builtin_return_address(0), /*wants_address=*/false);
+  return TensorImpl::storage();
+}
+
+LazyImpl::Ptr LazyImpl::keep_lazy(Ptr copy) const {
+  if (replaceable(copy) && copy->unsafe_storage().unsafeGetStorageImpl() == cell().storage) {
+    return replace(*copy, cell());
+  }
+  if (from(copy.get()) == nullptr) materialise(*this, {Reason::kRead});
+  return copy;
+}
+
+LazyImpl::Ptr LazyImpl::shallow_copy_and_detach(const c10::VariableVersion& version_counter,
+                                                bool allow_tensor_metadata_change) const {
+  return keep_lazy(
+      TensorImpl::shallow_copy_and_detach(version_counter, allow_tensor_metadata_change));
+}
+
+LazyImpl::Ptr LazyImpl::shallow_copy_and_detach(c10::VariableVersion&& version_counter,
+                                                bool allow_tensor_metadata_change) const {
+  return keep_lazy(TensorImpl::shallow_copy_and_detach(std::move(version_counter),
+                                                       allow_tensor_metadata_change));
+}
+
+void LazyImpl::shallow_copy_from(const Ptr& impl) {
+  TensorImpl::shallow_copy_from(impl);
+  cell();
+}
+
+bool is_plain_cpu(const c10::TensorImpl& impl) {
+  return (impl.key_set() | kPlainKeys) == kPlainKeys && impl.key_set().has(DispatchKey::CPU) &&
+         (LazyImpl::from(&impl) != nullptr || &typeid(impl) == &typeid(c10::TensorImpl)) &&
+         impl.unsafe_storage();
+}
+
+void materialise(const c10::TensorImpl& impl, Cause cause) {
+  const LazyImpl* lazy = LazyImpl::from(&impl);
+  if (lazy == nullptr || !lazy->cell().stale) return;
+  const TraceLock lock;
+  prepare_read(lazy->cell(), cause);
+}
+
+void learn_metadata_callers(c10::function_ref<void()> probe) {
+  const Scoped<bool> scope(learning, true);
+  probe();
+}
+
+}  // namespace torchy

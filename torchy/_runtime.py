@@ -1,0 +1,86 @@
+"""Hooks the extension into this process."""
+
+import _thread
+import dataclasses
+import functools
+import os
+import site
+import sysconfig
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchy import _C, compiler
+from torchy.compiler.ops import POINTWISE
+from torchy.settings import Settings
+
+_settings: Settings | None = None
+
+
+def install(settings: Settings) -> None:
+    """Make this thread, and every thread started from now on, lazy."""
+    global _settings
+    if _settings is not None:
+        return
+    for name, op in POINTWISE.items():
+        _C.define_pointwise(name, **{k: v for k, v in vars(op).items() if k != "lower"})
+    _C.install(
+        load_kernel=_load_kernel,
+        storage_slice=torch.UntypedStorage(2)[0:1],
+        own_folders=[*_prefixes(Path(__file__).parent, Path(torch.__file__).parent), b"<frozen "],
+        library_folders=_prefixes(
+            sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+        ),
+    )
+    _settings = settings
+    configure()
+    _attach_new_threads()
+    os.register_at_fork(before=_C.flush_before_fork)
+    _C.set_enabled(True)
+
+
+def configure(**changes: Any) -> None:
+    """Flush, change some settings, and forget which code was hot."""
+    global _settings
+    assert _settings is not None, "install() comes first"
+    _settings = dataclasses.replace(_settings, **changes)
+    _C.configure(
+        backend=_settings.backend,
+        verify=_settings.verify,
+        check_metadata=_settings.check_metadata,
+        packed_limit=_settings.packed_mb << 20,
+        pool_limit=_settings.pool_mb << 20,
+    )
+
+
+def _load_kernel(description: str) -> int:
+    return compiler.load_kernel(description)
+
+
+def _prefixes(*folders: str | Path) -> list[bytes]:
+    return [os.fsencode(os.path.join(folder, "")) for folder in folders]
+
+
+def _attached(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def run_attached(*args: Any, **kwargs: Any) -> Any:
+        _C.attach_thread()
+        return function(*args, **kwargs)
+
+    return run_attached
+
+
+def _attach_new_threads() -> None:
+    """Dispatch keys are per thread, and a new thread does not inherit them."""
+    start = _thread.start_new_thread
+
+    @functools.wraps(start)
+    def start_attached(function: Callable[..., Any], *arguments: Any) -> int:
+        return start(_attached(function) if callable(function) else function, *arguments)
+
+    _thread.start_new_thread = start_attached  # type: ignore[assignment]
+    bootstrap = _attached(threading.Thread._bootstrap)  # type: ignore[attr-defined]
+    threading.Thread._bootstrap = bootstrap  # type: ignore[attr-defined]
