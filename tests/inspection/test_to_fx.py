@@ -62,6 +62,14 @@ def operands(seed):
     return [torch.randn(6, 8, generator=generator) for _ in range(2)]
 
 
+def counterpart(given, originals, others):
+    for original, other in zip(originals, others, strict=True):
+        if torch.equal(given.flatten(), original.flatten()):
+            return other.reshape(given.shape)
+    assert given.dim() == 0, "an intermediate result became an input"
+    return given
+
+
 def targets(module):
     return [node.target for node in module.graph.nodes if node.op == "call_function"]
 
@@ -85,8 +93,8 @@ def test_the_module_computes_the_tensors_and_runs_on_other_inputs(name):
     with torchy.disabled():
         torch.testing.assert_close(module(*inputs), wanted)
         others = [tensor.t().contiguous().t() for tensor in operands(1)]
-        order = [[torch.equal(given, x) for x in originals].index(True) for given in inputs]
-        torch.testing.assert_close(module(*[others[k] for k in order]), program(*others))
+        replaced = [counterpart(given, originals, others) for given in inputs]
+        torch.testing.assert_close(module(*replaced), program(*others))
         exported = torch.export.export(module, inputs).module()
         torch.testing.assert_close(exported(*inputs), wanted)
     torch.testing.assert_close(results, wanted)
@@ -98,6 +106,33 @@ def test_a_plain_expression_exports_as_just_its_ops():
     aten = torch.ops.aten
     assert targets(module) == [aten.mul.Tensor, aten.add.Tensor, aten.tanh.default]
     assert [tensor.shape for tensor in inputs] == [x.shape, bias.shape]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x[:, None] - x[None],
+        lambda x: x.t() + 1,
+        lambda x: x[1:, 2:] - x[:-1, :-2],
+        lambda x: x[:, 0] * x[:, 1],
+        lambda x: x.expand(3, 6, 8) * 2,
+    ],
+)
+def test_an_input_that_is_read_through_views_keeps_its_shape(program):
+    x = torch.randn(6, 8)
+    module, (given,) = torchy.to_fx(program(x))
+    assert torch.equal(given, x)
+    assert "as_strided" not in module.code
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.int8, torch.int16, torch.int32, torch.float16, torch.bfloat16, torch.float64]
+)
+def test_a_dtype_argument_is_kept(dtype):
+    total = (torch.randint(5, [6]) + 1).sum(0, dtype=dtype)
+    module, inputs = torchy.to_fx(total)
+    assert f"dtype = {dtype}" in module.code
+    torch.testing.assert_close(module(*inputs), (total,))
 
 
 def test_inputs_are_copies_taken_before_a_pending_write():

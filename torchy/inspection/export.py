@@ -106,7 +106,7 @@ def _arguments(builder: Builder, memory: Memory, node: "_C.Node", op: Any) -> li
         tensor = memory.read(Window.of(argument)).node
         return builder.call(aten.contiguous.default, tensor) if needs_contiguous else tensor
 
-    values = []
+    values: list[object] = []
     for parameter, argument in zip(op._schema.arguments, node["args"], strict=True):
         takes_tensor = str(parameter.type) in ("Tensor", "Optional[Tensor]")
         if argument is None and str(parameter.type) == "Tensor":

@@ -36,9 +36,12 @@ def external_values(graph: "_C.Graph") -> dict[int, Window]:
 def _whole(windows: list[Window], nbytes: int) -> Window:
     value, dtype = windows[0].value, windows[0].dtype
     covering = [window for window in windows if window.covers(nbytes)]
-    for window in covering:
-        if window.is_contiguous or _is_channels_last(window):
-            return window
+    plain = [window for window in covering if window.is_contiguous or _is_channels_last(window)]
+    squeezed = {tuple(size for size in window.sizes if size != 1) for window in plain}
+    if len(squeezed) == 1 and len(set(plain)) > 1 and all(window.is_contiguous for window in plain):
+        return Window.contiguous(value, plain[0].dtype, squeezed.pop())  # x[:, None] - x[None]
+    if plain:
+        return plain[0]
     if covering:
         # A transposed or expanded window is taken to be a view of a contiguous tensor.
         window = covering[0]

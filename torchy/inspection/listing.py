@@ -68,8 +68,9 @@ class _Listing:
 
     def step(self, number: int, step: "_C.Step") -> list[str]:
         lines = [f"step {number}: {_STEP_TITLES[step['kind']]}", *self._ops(step["nodes"])]
-        if step["stored"]:
-            lines.append(f"  stores {', '.join(map(self._name, step['stored']))}")
+        stored = windows_in([self._graph["nodes"][node]["outputs"] for node in step["stored"]])
+        if stored:
+            lines.append(f"  stores {', '.join(self._name(window.value) for window in stored)}")
         if step["ends_because"]:
             lines.append(f"  ends because: {step['ends_because']}")
         return lines

@@ -5,6 +5,22 @@ from typing import Any
 
 import torch
 
+# A dtype argument arrives as its number in c10::ScalarType.
+_DTYPES = {
+    0: torch.uint8,
+    1: torch.int8,
+    2: torch.int16,
+    3: torch.int32,
+    4: torch.int64,
+    5: torch.float16,
+    6: torch.float32,
+    7: torch.float64,
+    9: torch.complex64,
+    10: torch.complex128,
+    11: torch.bool,
+    15: torch.bfloat16,
+}
+
 
 def find_op(name: str) -> Any:
     """The overload that a name such as "aten::add.Tensor" stands for."""
@@ -35,6 +51,8 @@ def split_arguments(op: Any, values: Sequence[Any]) -> tuple[list[Any], dict[str
     needed = 0
     for parameter, value in zip(op._schema.arguments, values, strict=True):
         is_default = parameter.has_default_value() and _same(value, parameter.default_value)
+        if "ScalarType" in str(parameter.real_type):
+            value = _DTYPES.get(value, value)
         if not parameter.kwarg_only:
             positional.append(value)
             needed = needed if is_default else len(positional)
