@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 import site
+import sys
 import sysconfig
 import threading
 from collections.abc import Callable
@@ -38,6 +39,7 @@ def install(settings: Settings) -> None:
     _settings = settings
     configure()
     _attach_new_threads()
+    _keep_gradcheck_reproducible()
     os.register_at_fork(before=_C.flush_before_fork)
     _C.set_enabled(True)
 
@@ -84,3 +86,19 @@ def _attach_new_threads() -> None:
     _thread.start_new_thread = start_attached  # type: ignore[assignment]
     bootstrap = _attached(threading.Thread._bootstrap)  # type: ignore[attr-defined]
     threading.Thread._bootstrap = bootstrap  # type: ignore[attr-defined]
+
+
+def _keep_gradcheck_reproducible() -> None:
+    """gradcheck demands equal bits from two backward passes, so nothing may turn hot in between."""
+    module: Any = sys.modules["torch.autograd.gradcheck"]
+    check = module._gradcheck_helper
+
+    @functools.wraps(check)
+    def check_reproducibly(*args: Any, **kwargs: Any) -> Any:
+        _C.nest_reproducible(1)
+        try:
+            return check(*args, **kwargs)
+        finally:
+            _C.nest_reproducible(-1)
+
+    module._gradcheck_helper = check_reproducibly

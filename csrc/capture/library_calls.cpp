@@ -5,6 +5,7 @@
 #include "capture/fallback.h"
 #include "capture/strides.h"
 #include "core/settings.h"
+#include "run/routines.h"
 #include "schedule/policy.h"
 #include "stats/counters.h"
 
@@ -111,7 +112,17 @@ std::vector<at::Tensor> append_call(const Call& call, c10::ArrayRef<Window> resu
   return tensors;
 }
 
-bool record_learnt(const Call& call, bool image_op) {
+// The routine that can stand in for a call which ATen has already accepted.
+Routine routine_for(const Call& call, Routine candidate, bool images_last) {
+  if (candidate == Routine::kNone || call.tensor(0).scalar_type() != c10::kFloat ||
+      (candidate != Routine::kAttention && !images_last)) {
+    return Routine::kNone;
+  }
+  const bool large = call.tensor(0).numel() >= kSmallDomain;
+  return routine_supports(candidate, call.args) && worth_rewriting(call.op, large) ? candidate : Routine::kNone;
+}
+
+bool record_learnt(const Call& call, bool image_op, Routine candidate = Routine::kNone) {
   std::string key = call.op.name;
   std::vector<at::Tensor> results;
   {
@@ -125,7 +136,7 @@ bool record_learnt(const Call& call, bool image_op) {
       if (found->second.empty()) return false;
       const bool images_last = image_op && continues_channels_last(call);
       if (images_last) ++counters().rewrites["channels_last_image_op"];
-      results = append_call(call, found->second, Routine::kNone, images_last);
+      results = append_call(call, found->second, routine_for(call, candidate, images_last), images_last);
     }
   }
   if (!results.empty()) return call.finish(results);
@@ -165,17 +176,21 @@ Operand channels_last(const at::Tensor& tensor) {
 // Only ops that neither raise on values, nor warn, nor draw random numbers belong here.
 void add_library_handlers(Handlers& handlers) {
   for (const char* name :
-       {"_scaled_dot_product_flash_attention_for_cpu",
+       {
         "_scaled_dot_product_flash_attention_for_cpu_backward", "addmv", "baddbmm", "cumsum",
         "native_group_norm_backward", "smooth_l1_loss_backward"}) {
     handlers[name] = record_learnt_call;
   }
   for (const char* name :
        {"_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "avg_pool2d",
-        "avg_pool2d_backward", "convolution_backward", "max_pool2d_with_indices",
+        "avg_pool2d_backward", 
         "max_pool2d_with_indices_backward", "upsample_bilinear2d", "upsample_bilinear2d_backward",
         "upsample_nearest2d", "upsample_nearest2d_backward"}) {
     handlers[name] = [](const Call& call) { return record_learnt(call, /*image_op=*/true); };
+  }
+  for (const auto& [name, routine] : {std::pair{"_scaled_dot_product_flash_attention_for_cpu", Routine::kAttention},
+       {"convolution_backward", Routine::kConvolutionBackward}, {"max_pool2d_with_indices", Routine::kMaxPool}}) {
+    handlers[name] = [routine](const Call& call) { return record_learnt(call, routine != Routine::kAttention, routine); };
   }
 }
 

@@ -25,7 +25,7 @@ void call_native_kernel(const Call& call, const c10::OperatorHandle& handle,
 // Gives each new tensor among the results a LazyImpl, so that writes to it can be deferred.
 void make_results_lazy(const Call& call, c10::function_ref<Cell*(const c10::TensorImpl&)> cell_of) {
   const auto replace = [&](c10::IValue& result) {
-    if (!result.isTensor() || !LazyImpl::replaceable(result.toTensor().getIntrusivePtr())) return;
+    if (!result.isTensor() || !LazyImpl::replaceable(result.toTensor().unsafeGetTensorImpl())) return;
     const c10::TensorImpl& plain = *result.toTensor().unsafeGetTensorImpl();
     if (Cell* cell = cell_of(plain)) result = at::Tensor(LazyImpl::replace(plain, *cell));
   };

@@ -105,6 +105,7 @@ void bind_control(py::module_& module) {
   });
   module.def("is_enabled", [] { return settings.enabled && this_thread.eager_depth == 0; });
   module.def("nest_eager", [](int step) { this_thread.eager_depth += step; });
+  module.def("nest_reproducible", [](int step) { settings.reproducible_depth += step; });
   module.def("nest_strict", [](int step) { this_thread.strict_depth += step; });
   module.def("flush", flush_tensors);
   module.def("flush_all", flushing_all(Reason::kExplicit));

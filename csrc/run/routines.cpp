@@ -1,9 +1,8 @@
 #include "run/routines.h"
 
 #include <ATen/core/ivalue.h>
-#include <c10/util/hash.h>
 
-#include <cstring>
+#include <cmath>
 
 #include "core/settings.h"
 #include "library/convolution.h"
@@ -11,53 +10,13 @@
 #include "run/replay.h"
 #include "run/verify.h"
 #include "stats/counters.h"
-#include "tensor/cell.h"
-#include "tensor/derived.h"
+#include "run/weights.h"
+#include "library/attention.h"
+#include "library/pooling.h"
 #include "trace/op.h"
 
 namespace torchy {
 namespace {
-
-constexpr int kUsesBeforePacking = 3;
-constexpr size_t kMaxWindowsPerStorage = 64;
-
-// A write through an address kept from data_ptr() trips no wire. Samples catch the bulk of those.
-uint64_t fingerprint_of(const Operand& weight) {
-  constexpr int64_t kSamples = 16;
-  const int64_t lowest = weight.window.lowest();
-  const int64_t span = weight.window.highest() - lowest;
-  uint64_t hash = 0;
-  for (int64_t sample = 0; sample <= kSamples; ++sample) {
-    uint32_t bits = 0;
-    const int64_t element = lowest + span * sample / kSamples;
-    std::memcpy(&bits, static_cast<const char*>(weight.value->memory.data) + 4 * element, 4);
-    hash = c10::hash_combine(hash, bits);
-  }
-  return hash;
-}
-
-library::Packed* packed_form_of(const Operand& weight) {
-  Cell* cell = weight.value != nullptr && weight.value->named() ? weight.value->cell : nullptr;
-  if (cell == nullptr) return nullptr;
-  if (!cell->derived) cell->derived = std::make_unique<Derived>();
-  auto& weights = cell->derived->weights;
-  const uint64_t fingerprint = cell->address_seen ? fingerprint_of(weight) : 0;
-  auto found = std::ranges::find_if(weights, [&](const Derived::Weight& known) {
-    return known.window.same_elements(weight.window);
-  });
-  if (found != weights.end() && found->fingerprint != fingerprint) {
-    weights.clear();
-    found = weights.end();
-  }
-  if (found == weights.end()) {
-    if (weights.size() >= kMaxWindowsPerStorage) return nullptr;
-    found = weights.emplace(weights.end());
-    found->window = weight.window;
-    found->fingerprint = fingerprint;
-  }
-  found->uses = std::min(found->uses + 1, kUsesBeforePacking);
-  return found->uses == kUsesBeforePacking ? &found->packed : nullptr;
-}
 
 at::Tensor vector_of(const Operand* operand) {
   if (operand == nullptr) return {};
@@ -86,51 +45,111 @@ std::array<int64_t, 2> pair_of(const c10::IValue& list) {
   return {values.front(), values.back()};
 }
 
+using Tensors = c10::ArrayRef<at::Tensor>;
+
+library::ConvolutionShape shape_of(std::span<const c10::IValue> args) {
+  return {pair_of(args[0]), pair_of(args[1]), pair_of(args[2]), args[5].toInt()};
+}
+
 // The inputs are (a, b) or (bias, a, b).
-void multiply(const Node& node, const EpilogueMatch& match, const at::Tensor& out) {
+void multiply(const Node& node, const EpilogueMatch& match, Tensors out) {
   const Operand* a = node.inputs.end() - 2;
   const Operand* bias = node.inputs.size() == 3 ? node.inputs.begin() : nullptr;
-  library::multiply(out, borrow(a[0]), borrow(a[1]), epilogue_of(match, bias, node.window()),
+  library::multiply(out[0], borrow(a[0]), borrow(a[1]), epilogue_of(match, bias, node.window()),
                     a[1].window.rank() == 2 ? packed_form_of(a[1]) : nullptr);
 }
 
-// The arguments are those of aten::convolution.
-void convolve(const Node& node, const EpilogueMatch& match, const at::Tensor& out) {
-  const library::ConvolutionShape shape{pair_of(node.args[3]), pair_of(node.args[4]),
-                                        pair_of(node.args[5]), node.args[8].toInt()};
+// (input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
+void convolve(const Node& node, const EpilogueMatch& match, Tensors out) {
   const Operand* bias = node.inputs.size() == 3 ? &node.inputs[2] : nullptr;
-  library::convolve(out, borrow(node.inputs[0]), borrow(node.inputs[1]), shape,
+  library::convolve(out[0], borrow(node.inputs[0]), borrow(node.inputs[1]), shape_of(std::span(node.args).subspan(3)),
                     epilogue_of(match, bias, node.window()), packed_form_of(node.inputs[1]));
 }
 
-void count_rewrites(const Node& node, const EpilogueMatch& match) {
+// (grad_output, input, weight, bias_sizes, stride, ..., groups, output_mask)
+void convolve_backward(const Node& node, const EpilogueMatch& /*match*/, Tensors out) {
+  library::convolve_backward(out[0], out[1], out[2], borrow(node.inputs[0]), borrow(node.inputs[1]),
+                             borrow(node.inputs[2]), shape_of(std::span(node.args).subspan(4)));
+}
+
+// (query, key, value, dropout_p, is_causal, attn_mask, scale)
+void attend(const Node& node, const EpilogueMatch& /*match*/, Tensors out) {
+  const auto features = static_cast<double>(node.inputs[0].window.sizes.back());
+  const double scale = node.args[6].isNone() ? 1 / std::sqrt(features) : node.args[6].toDouble();
+  library::attend(out[0], out[1], borrow(node.inputs[0]), borrow(node.inputs[1]), borrow(node.inputs[2]),
+                  node.inputs.size() > 3 ? borrow(node.inputs[3]) : at::Tensor(), node.args[4].toBool(), static_cast<float>(scale));
+}
+
+// (self, kernel_size, stride, padding, dilation, ceil_mode)
+void max_pool(const Node& node, const EpilogueMatch& /*match*/, Tensors out) {
+  const c10::IValue& stride = node.args[node.args[2].toListRef().empty() ? 1 : 2];
+  library::max_pool(out[0], out[1], borrow(node.inputs[0]), {pair_of(node.args[1]), pair_of(stride), pair_of(node.args[3])});
+}
+
+struct Implementation {
+  std::string_view name;
+  void (*run)(const Node&, const EpilogueMatch&, Tensors);
+  bool needs_first_output = true;
+};
+
+// In the order of Routine, after kNone.
+constexpr auto kImplementations = std::to_array<Implementation>({
+    {"product", multiply},
+    {"channels_last_convolution", convolve},
+    {"convolution_backward", convolve_backward, false},
+    {"attention", attend},
+    {"max_pool", max_pool},
+});
+
+void count_epilogue(const EpilogueMatch& match) {
   auto& rewrites = counters().rewrites;
-  ++rewrites[node.routine == Routine::kProduct ? "product" : "channels_last_convolution"];
   if (match.scale != nullptr) ++rewrites["epilogue_scale"];
   if (match.shift != nullptr) ++rewrites["epilogue_shift"];
   if (match.residual != nullptr) ++rewrites["epilogue_residual"];
-  if (match.low != EpilogueMatch().low || match.high != EpilogueMatch().high) {
-    ++rewrites["epilogue_clamp"];
-  }
+  if (match.low != EpilogueMatch().low || match.high != EpilogueMatch().high) ++rewrites["epilogue_clamp"];
 }
 
 }  // namespace
 
-void run_routine(Node& node, const EpilogueMatch& epilogue) {
-  Node& last = epilogue.nodes.empty() ? node : *epilogue.nodes.back();
-  Destination destination(*last.value());
-  const at::Tensor out = borrow(destination.data(), last.value()->nbytes, node.window());
-  (node.routine == Routine::kProduct ? multiply : convolve)(node, epilogue, out);
-  if (settings.verify) verify({&destination, 1});
+bool routine_supports(Routine routine, std::span<const c10::IValue> args) {
+  const auto sizes = [&](size_t index) { return args[index].toTensor().sizes(); };
+  if (sizes(0).size() != 4) return false;
+  if (routine == Routine::kMaxPool) {
+    return pair_of(args[4]) == std::array<int64_t, 2>{1, 1} && library::can_max_pool(sizes(0));
+  }
+  if (routine == Routine::kConvolutionBackward) {
+    return !args[7].toBool() && library::can_convolve_backward(sizes(2), shape_of(args.subspan(4)), args[10].toBoolList()[0]);
+  }
+  const bool masked = args[5].isTensor() && args[5].toTensor().defined();
+  // ATen's kernel takes rows of features as contiguous, whatever their strides say.
+  const auto rows_dense = [](const c10::IValue& arg) { return arg.toTensor().stride(3) == 1; };
+  return std::ranges::all_of(args.first(3), rows_dense) && (!masked || args[5].toTensor().scalar_type() == c10::kFloat) &&
+         library::can_attend(sizes(0), sizes(1), sizes(2));
+}
 
-  count_rewrites(node, epilogue);
+void run_routine(Node& node, const EpilogueMatch& epilogue) {
+  const Implementation& implementation = kImplementations.at(static_cast<size_t>(node.routine) - 1);
+  if (implementation.needs_first_output && node.value() == nullptr) return replay_node(node);
+  Node& last = epilogue.nodes.empty() ? node : *epilogue.nodes.back();
+  c10::SmallVector<Destination, 1> destinations;
+  c10::SmallVector<at::Tensor, 3> results(node.outputs.size());
+  for (size_t index = 0; index < results.size(); ++index) {
+    if (Value* value = last.outputs[index].value) {
+      results[index] = borrow(destinations.emplace_back(*value).data(), value->nbytes, node.outputs[index].window);
+    }
+  }
+  implementation.run(node, epilogue, results);
+  if (settings.verify) verify(destinations);
+
+  ++counters().rewrites[implementation.name];
+  count_epilogue(epilogue);
   node.fused = true;
   for (Node* absorbed : epilogue.nodes) {
     absorbed->fused = true;
     absorbed->signature->times_alone = 0;
   }
   count_outcome(last, epilogue.nodes.empty() ? Outcome::kReplayed : Outcome::kFused);
-  complete({&destination, 1});
+  complete(destinations);
 }
 
 }  // namespace torchy

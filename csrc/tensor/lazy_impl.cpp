@@ -76,9 +76,8 @@ LazyImpl::Ptr LazyImpl::blank(const Window& window, int64_t nbytes) {
   return impl;
 }
 
-bool LazyImpl::replaceable(const Ptr& impl) {
-  return &typeid(*impl) == &typeid(c10::TensorImpl) && impl.use_count() == 1 &&
-         impl.weak_use_count() == 1 && impl->autograd_meta() == nullptr && impl->is_cpu() &&
+bool LazyImpl::replaceable(c10::TensorImpl* impl) {
+  return &typeid(*impl) == &typeid(c10::TensorImpl) && c10::raw::intrusive_ptr::use_count(impl) == 1 && impl->autograd_meta() == nullptr && impl->is_cpu() &&
          impl->unsafe_storage() && impl->pyobj_slot()->load_pyobj() == nullptr;
 }
 
@@ -118,7 +117,7 @@ const c10::Storage& LazyImpl::storage() const {
 }
 
 LazyImpl::Ptr LazyImpl::keep_lazy(Ptr copy) const {
-  if (replaceable(copy) && copy->unsafe_storage().unsafeGetStorageImpl() == cell().storage) {
+  if (replaceable(copy.get()) && copy->unsafe_storage().unsafeGetStorageImpl() == cell().storage) {
     return replace(*copy, cell());
   }
   if (from(copy.get()) == nullptr) materialise(*this, {Reason::kRead});

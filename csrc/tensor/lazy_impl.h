@@ -25,7 +25,7 @@ class LazyImpl final : public c10::TensorImpl {
   // A tensor on a new storage of `nbytes`, with nothing allocated. Use it under the TraceLock.
   static Ptr blank(const Window& window, int64_t nbytes);
   // Whether nothing but its one reference knows this plain CPU tensor, so that it may be replaced.
-  static bool replaceable(const Ptr& impl);
+  static bool replaceable(c10::TensorImpl* impl);
   // A lazy twin of a replaceable tensor, whose storage `cell` describes.
   static Ptr replace(const c10::TensorImpl& plain, Cell& cell);
 

@@ -108,7 +108,8 @@ void enforce_limits(bool allocating) {
 void prepare_read(Cell& cell, Cause cause) {
   if (!cell.stale) return;
   if (cell.current == nullptr) return cell.allocate_blank();
-  flush(cell.current, cause);
+  Value* const current = cell.current;  // The flush may clear the field.
+  flush(current, cause);
 }
 
 void prepare_write(Cell& cell, Cause cause) {
