@@ -115,6 +115,7 @@ def test_a_plain_expression_exports_as_just_its_ops():
         lambda x: x.t() + 1,
         lambda x: x[1:, 2:] - x[:-1, :-2],
         lambda x: x[:, 0] * x[:, 1],
+        lambda x: x[::2].sum() + x[:, 0],
         lambda x: x.expand(3, 6, 8) * 2,
     ],
 )

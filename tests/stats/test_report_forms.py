@@ -22,8 +22,8 @@ def save(snapshot, path):
 
 def test_a_version_1_file_is_rendered(saved_file, saved):
     text = render_saved([saved_file], None)
-    places = [text.index(f"{site.file}:{site.line}\n") for site in saved.sites]
-    assert len(places) > 2 and places == sorted(places)
+    assert re.findall(r"\d\. /home/me/(.*)", text) == [f"bounce.py:{n}" for n in (10, 12, 10, 18)]
+    assert "435 flushes took 1.30 s" in text
     assert all(site.source in text for site in saved.sites)
     assert all(REMEDIES[reason] in " ".join(text.split()) for reason in saved.flushes)
     assert max(map(len, text.splitlines())) <= 80

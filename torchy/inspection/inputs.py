@@ -5,7 +5,15 @@ from dataclasses import replace
 import torch
 
 from torchy import _C
-from torchy.inspection.windows import SEQUENCE, Window, frame_for, windows_in
+from torchy.inspection.windows import (
+    SEQUENCE,
+    Run,
+    Shape,
+    Window,
+    find_slicing,
+    frame_for,
+    windows_in,
+)
 
 
 def external_values(graph: "_C.Graph") -> dict[int, Window]:
@@ -52,9 +60,17 @@ def _whole(windows: list[Window], nbytes: int) -> Window:
     return Window.contiguous(value, dtype, _sliced_shape(windows, nbytes // dtype.itemsize))
 
 
-def _sliced_shape(windows: list[Window], numel: int) -> tuple[int, ...]:
+def _sliced_shape(windows: list[Window], numel: int) -> Shape:
     """The shape of a tensor of which only slices are used."""
-    runs = max((window.runs for window in windows), key=len)
+
+    def fit(shape: Shape) -> tuple[int, int]:
+        slicings = [find_slicing(window, shape) for window in windows]
+        return sum(slicing.frame == shape for slicing in slicings if slicing), len(shape)
+
+    return max(dict.fromkeys(_shape_around(window.runs, numel) for window in windows), key=fit)
+
+
+def _shape_around(runs: list[Run], numel: int) -> Shape:
     frame = frame_for(runs, numel)
     # Taking every n-th element looks just like taking a column of n. Columns are commoner.
     if runs and runs[-1].stride > 1 and frame[-1] == runs[-1].size * runs[-1].stride:
