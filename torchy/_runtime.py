@@ -40,6 +40,7 @@ def install(settings: Settings) -> None:
     configure()
     _attach_new_threads()
     _keep_gradcheck_reproducible()
+    _print_eagerly()
     os.register_at_fork(before=_C.flush_before_fork)
     _C.set_enabled(True)
 
@@ -102,3 +103,20 @@ def _keep_gradcheck_reproducible() -> None:
             _C.nest_reproducible(-1)
 
     module._gradcheck_helper = check_reproducibly
+
+
+def _print_eagerly() -> None:
+    """Printing is one read, not the dozens of small ops that PyTorch formats a tensor with."""
+    module: Any = sys.modules["torch._tensor_str"]
+    format_values = module._tensor_str
+
+    @functools.wraps(format_values)
+    def format_eagerly(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        _C.flush_to_read(tensor)
+        _C.nest_eager(1)
+        try:
+            return format_values(tensor, *args, **kwargs)
+        finally:
+            _C.nest_eager(-1)
+
+    module._tensor_str = format_eagerly

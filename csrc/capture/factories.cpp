@@ -37,13 +37,9 @@ std::optional<Window> blank_window(const c10::IValue& size_list,
   return Window::contiguous(*dtype, sizes);
 }
 
-bool finish_blank(const Call& call, const Window& window) {
-  at::Tensor tensor;
-  {
-    const TraceLock lock;
-    tensor = at::Tensor(LazyImpl::blank(window, window.nbytes()));
-  }
-  return call.finish(std::move(tensor));
+at::Tensor blank_tensor(const Window& window) {
+  const TraceLock lock;
+  return at::Tensor(LazyImpl::blank(window, window.nbytes()));
 }
 
 bool record_empty(const Call& call) {
@@ -55,7 +51,7 @@ bool record_empty(const Call& call) {
     return false;
   }
   window->strides = strides_in_format(window->sizes, format);
-  return finish_blank(call, *window);
+  return call.finish(blank_tensor(*window));
 }
 
 bool record_empty_strided(const Call& call) {
@@ -66,7 +62,16 @@ bool record_empty_strided(const Call& call) {
       window->strides.size() == window->sizes.size() &&
       std::ranges::all_of(window->strides, [](int64_t stride) { return stride >= 0; }) &&
       window->same_elements(window->laid_out_like(*window));
-  return dense && finish_blank(call, *window);
+  return dense && call.finish(blank_tensor(*window));
+}
+
+// where(x, y, 0.0) and the like make these. As a fill, the number becomes a kernel's argument.
+bool record_scalar_tensor(const Call& call) {
+  const auto dtype = plain_dtype(call.args.last(4), c10::get_default_dtype_as_scalartype());
+  if (!dtype) return false;
+  static const Operator& fill = operator_named("aten::fill_", "Scalar");
+  torch::jit::Stack stack{blank_tensor(Window::contiguous(*dtype, {})), call.args[0]};
+  return fill.handler({fill, stack, stack}) && call.finish(stack.front().toTensor());
 }
 
 // The largest magnitude up to which the dtype holds every integer.
@@ -112,6 +117,7 @@ bool record_arange(const Call& call) {
 
 void add_factory_handlers(Handlers& handlers) {
   handlers["empty.memory_format"] = record_empty;
+  handlers["scalar_tensor"] = record_scalar_tensor;
   handlers["empty_strided"] = record_empty_strided;
   for (const char* name : {"arange", "arange.start", "arange.start_step"})
     handlers[name] = record_arange;

@@ -91,6 +91,8 @@ void describe(Operator& op, const c10::OperatorHandle& handle) {
                           std::ranges::any_of(alias->containedTypes(), &c10::AliasInfo::isWrite));
     op.written |= uint64_t{written} << index;
   }
+  // A custom op without results exists for its effects, whatever its schema admits.
+  if (op.result_count == 0 && !schema.name().starts_with("aten::")) op.written = ~uint64_t{0};
   op.returns_tensors = std::ranges::any_of(schema.returns(), [](const c10::Argument& result) {
     return result.type()->kind() == c10::TypeKind::TensorType ||
            result.type()->kind() == c10::TypeKind::ListType;

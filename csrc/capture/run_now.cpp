@@ -46,16 +46,16 @@ void prepare_arguments(const Call& call) {
   c10::SmallVector<Cell*, 4> stale;
   c10::SmallVector<const c10::StorageImpl*, 2> watched;
   for (size_t index = 0; index < call.args.size(); ++index) {
+    // set_() may grow the storage that it is given.
+    if (call.args[index].isStorage()) watched.push_back(call.args[index].toStorage().unsafeGetStorageImpl());
     for_each_tensor(call.args[index], [&](const at::Tensor& tensor) {
       const LazyImpl* lazy = LazyImpl::from(tensor.unsafeGetTensorImpl());
-      const c10::StorageImpl* storage =
-          tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+      const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
       const bool is_stale = lazy != nullptr && lazy->cell().stale;
       if (is_stale) stale.push_back(&lazy->cell());
-      if (storage != nullptr && call.op.writes(index) &&
-          (is_stale || storage->has_materializer())) {
-        watched.push_back(storage);
-      }
+      if (!storage || !call.op.writes(index)) return;
+      expose_if_slice(storage);
+      if (is_stale || storage.unsafeGetStorageImpl()->has_materializer()) watched.push_back(storage.unsafeGetStorageImpl());
     });
   }
   if (stale.empty() && watched.empty()) return;

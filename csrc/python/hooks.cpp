@@ -1,6 +1,7 @@
 // Some of what Torchy must see never reaches the dispatcher. The C functions behind those Python
 // attributes are wrapped in place: a Python wrapper would change what __torch_function__ receives.
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/Storage.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "capture/library_calls.h"
@@ -14,8 +15,9 @@ namespace torchy::python {
 namespace {
 
 using Original = c10::function_ref<PyObject*()>;
-// Gets the receiver and the first argument, or null, and returns what the original does.
-using Around = PyObject* (*)(PyObject* self, PyObject* first, Original original);
+// Gets the receiver and the arguments, and returns what the original does.
+using Objects = c10::ArrayRef<PyObject*>;
+using Around = PyObject* (*)(PyObject* self, Objects args, Original original);
 
 const at::Tensor* tensor_in(PyObject* object) {
   return object != nullptr && THPVariable_Check(object) ? &THPVariable_Unpack(object) : nullptr;
@@ -47,11 +49,11 @@ void materialise_objects(PyObject* object) {
   }
 }
 
-PyObject* around_autograd(PyObject* self, PyObject* first, Original original) {
+PyObject* around_autograd(PyObject* self, Objects args, Original original) {
   HANDLE_TH_ERRORS
   const Scoped<bool> user(this_thread.user_autograd, called_by_user());
   materialise_objects(self);
-  materialise_objects(first);
+  std::ranges::for_each(args, materialise_objects);
   auto result = py::reinterpret_steal<py::object>(original());
   materialise_objects(result.ptr());
   return result.release().ptr();
@@ -59,7 +61,7 @@ PyObject* around_autograd(PyObject* self, PyObject* first, Original original) {
 }
 
 // The array keeps a tensor as its base, so the loan ends when that tensor dies.
-PyObject* around_numpy(PyObject* /*self*/, PyObject* /*first*/, Original original) {
+PyObject* around_numpy(PyObject* /*self*/, Objects /*args*/, Original original) {
   HANDLE_TH_ERRORS
   const Scoped<bool> exporting(this_thread.exporting, true);
   auto array = py::reinterpret_steal<py::object>(original());
@@ -74,18 +76,31 @@ PyObject* around_numpy(PyObject* /*self*/, PyObject* /*first*/, Original origina
   END_HANDLE_TH_ERRORS
 }
 
-PyObject* around_dlpack(PyObject* /*self*/, PyObject* first, Original original) {
+PyObject* around_dlpack(PyObject* /*self*/, Objects args, Original original) {
   HANDLE_TH_ERRORS
-  const at::Tensor* tensor = tensor_in(first);
+  for (PyObject* arg : args) {
+    const at::Tensor* tensor = tensor_in(arg);
   if (tensor != nullptr && tensor->is_cpu() && tensor->unsafeGetTensorImpl()->unsafe_storage()) {
     lend(tensor->unsafeGetTensorImpl()->unsafe_storage(), {});
+  }
+  }
+  return original();
+  END_HANDLE_TH_ERRORS
+}
+
+// Resizing frees the old bytes without tripping the wire.
+PyObject* around_resize(PyObject* self, Objects /*args*/, Original original) {
+  HANDLE_TH_ERRORS
+  {
+    const TraceLock lock;
+    if (Cell* cell = find_cell(THPStorage_Unpack(self).unsafeGetStorageImpl())) prepare_write(*cell, {Reason::kWrite});
   }
   return original();
   END_HANDLE_TH_ERRORS
 }
 
 // Pending ops must run under the settings that they were issued under.
-PyObject* around_setting(PyObject* /*self*/, PyObject* /*first*/, Original original) {
+PyObject* around_setting(PyObject* /*self*/, Objects /*args*/, Original original) {
   HANDLE_TH_ERRORS {
     const TraceLock lock;
     flush_all(Reason::kSetting);
@@ -114,18 +129,16 @@ PyCFunction erased(Function function) {
 template <size_t kSlot, class... Rest>
 PyObject* trampoline(PyObject* self, PyObject* args, Rest... rest) {
   const MethodHook& hook = method_hooks[kSlot];
-  PyObject* first = nullptr;
-  if ((hook.definition.ml_flags & METH_VARARGS) != 0 && PyTuple_GET_SIZE(args) > 0)
-    first = PyTuple_GET_ITEM(args, 0);
-  if constexpr (sizeof...(Rest) == 1) {
-    // The only argument may have been passed by name.
-    PyObject* keywords = (rest, ...);
-    Py_ssize_t position = 0;
-    while (tensor_in(first) == nullptr && keywords != nullptr &&
-           PyDict_Next(keywords, &position, nullptr, &first) != 0) {
-    }
+  c10::SmallVector<PyObject*, 4> arguments;
+  if ((hook.definition.ml_flags & METH_VARARGS) != 0) {
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(args); ++at) arguments.push_back(PyTuple_GET_ITEM(args, at));
   }
-  return hook.around(self, first, [&] {
+  if constexpr (sizeof...(Rest) == 1) {
+    PyObject* keywords = (rest, ...);
+    PyObject* value = nullptr;
+    for (Py_ssize_t at = 0; keywords != nullptr && PyDict_Next(keywords, &at, nullptr, &value) != 0;) arguments.push_back(value);
+  }
+  return hook.around(self, arguments, [&] {
     return reinterpret_cast<PyObject* (*)(PyObject*, PyObject*, Rest...)>(
         reinterpret_cast<void (*)()>(hook.original))(self, args, rest...);
   });
@@ -166,7 +179,7 @@ void hook_method(const py::object& owner, const char* name, Around around) {
 // The closure of a wrapped attribute is its original definition.
 PyObject* get_gradient(PyObject* self, void* closure) {
   const auto& original = *static_cast<PyGetSetDef*>(closure);
-  return around_autograd(self, nullptr, [&] { return original.get(self, original.closure); });
+  return around_autograd(self, {}, [&] { return original.get(self, original.closure); });
 }
 
 PyObject* get_plainly(PyObject* self, void* closure) {
@@ -201,6 +214,7 @@ void install_hooks() {
   hook_method(torch.attr("_VariableFunctions"), "_make_dual", around_autograd);
   hook_method(torch.attr("_VariableFunctions"), "_unpack_dual", around_autograd);
   hook_method(tensor, "numpy", around_numpy);
+  hook_method(torch.attr("StorageBase"), "resize_", around_resize);
   for (const char* name : {"_to_dlpack", "_to_dlpack_versioned"})
     hook_method(torch, name, around_dlpack);
   for (const char* name :

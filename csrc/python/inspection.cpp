@@ -1,6 +1,6 @@
 // Hands the pending graph, and the plan for it, to Python, as torchy/_C.pyi describes them.
 #include <ATen/ops/empty.h>
-#include <torch/csrc/jit/python/pybind_utils.h>
+
 
 #include <cstring>
 
@@ -11,6 +11,11 @@
 #include "tensor/cell.h"
 #include "tensor/lazy_impl.h"
 #include "trace/trace.h"
+
+// Declared here because its header doubles the time that this folder takes to compile.
+namespace torch::jit {
+TORCH_PYTHON_API pybind11::object toPyObject(c10::IValue value);
+}
 
 namespace torchy::python {
 namespace {

@@ -108,6 +108,7 @@ void bind_control(py::module_& module) {
   module.def("nest_reproducible", [](int step) { settings.reproducible_depth += step; });
   module.def("nest_strict", [](int step) { this_thread.strict_depth += step; });
   module.def("flush", flush_tensors);
+  module.def("flush_to_read", [](const at::Tensor& tensor) { materialise(*tensor.unsafeGetTensorImpl(), {Reason::kRead}); });
   module.def("flush_all", flushing_all(Reason::kExplicit));
   module.def("flush_before_fork", flushing_all(Reason::kFork));
   module.def("is_pending", [](const at::Tensor& tensor) {

@@ -24,7 +24,8 @@ Kernels& kernels() {
 
 // Less than compiling takes: code that has run this much usually goes on running.
 double nanoseconds_to_repay(const Nest& nest) {
-  return 8e5 + 1e4 * static_cast<double>(nest.code.size());
+  const auto size = static_cast<double>(nest.code.size());
+  return 8e5 + 5e3 * size + 2e2 * size * size;
 }
 
 bool turns_hot(const std::string& key, const Nest& nest, double nanoseconds_saved) {

@@ -43,7 +43,7 @@ class Scheduler {
       if (node.kind == NodeKind::kLibrary) {
         store(first_output(node));
       } else if (measure_chain(node, at - since_cut) >= kMaxChainOps) {
-        cut(c10::ArrayRef(cone).slice(since_cut, at + 1 - since_cut));
+        at = cut(cone, at);
         since_cut = at + 1;
       }
     }
@@ -74,16 +74,37 @@ class Scheduler {
     return node.chain;
   }
 
-  // Stores the history of the last of `nodes`, as far as later ops read it.
-  void cut(c10::ArrayRef<Node*> nodes) {
-    Node& last = *nodes.back();
-    const std::vector<Node*> history = pending_cone(last.value());
-    last.chain = static_cast<int>(history.size());
-    if (last.chain < kMaxChainOps || is_huge(*last.value())) return;
-    demand_.last_order = last.order;
-    want(last.value(), "the chain of ops is long enough for one kernel");
-    store(last.value());
+  // Depends only on the last few ops, so it repeats when a loop does.
+  static uint64_t phase_of(c10::ArrayRef<Node*> nodes, size_t at) {
+    constexpr size_t kContext = 12;
+    uint64_t hash = 0;
+    for (const Node* node : nodes.slice(at + 1 - kContext, kContext)) {
+      const int id = node->signature != nullptr ? node->signature->id + 1 : 0;
+      hash = (hash ^ (hash >> 29U) ^ static_cast<uint64_t>(id)) * 0x9E3779B97F4A7C15U;
+    }
+    return hash;
+  }
+
+  // If the chain that ends at `end` really is too long, stores a node near there, and returns its
+  // position. A loop is always cut at the same point of its body, so its kernel is reused.
+  size_t cut(c10::ArrayRef<Node*> cone, size_t end) {
+    const std::vector<Node*> history = pending_cone(cone[end]->value());
+    if (history.size() < kMaxChainOps / 2) return end;
+    const uint64_t in_history = cone[end]->walk;
+    size_t best = end;
+    for (size_t at = end; at > end - kMaxChainOps / 3; --at) {
+      const Node& node = *cone[at];
+      if (!node.retired && node.walk == in_history && node.chain > kMaxChainOps / 2 &&
+          phase_of(cone, at) < phase_of(cone, best)) {
+        best = at;
+      }
+    }
+    if (is_huge(*cone[best]->value())) return end;
+    demand_.last_order = cone[best]->order;
+    want(cone[best]->value(), "the chain of ops is long enough for one kernel");
+    store(cone[best]->value());
     demand_.last_order = kNoLimit;
+    return best;
   }
 
   void store(Value* target) {

@@ -84,8 +84,15 @@ void learn_slice_deleter(const c10::Storage& slice) {
   slice_deleter = slice.data_ptr().get_deleter();
 }
 
+void expose_if_slice(const c10::Storage& storage) {
+  if (storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get_deleter() != slice_deleter) return;
+  const TraceLock lock;
+  cell_for(storage).shared();
+}
+
 void lend(const c10::Storage& storage, std::function<bool()> outstanding, const Op* op) {
   const TraceLock lock;
+  expose_if_slice(storage);
   Cell& cell = cell_for(storage);
   prepare_write(cell, {Reason::kShared, op});
   cell.address_seen = true;

@@ -17,6 +17,9 @@ bool memory_is_private(Cell& cell);
 // `slice` is a Python storage's [a:b], whose deleter marks the other storages of its kind.
 void learn_slice_deleter(const c10::Storage& slice);
 
+// Call it before a write that is not deferred: a slice's bytes are also another storage's.
+void expose_if_slice(const c10::Storage& storage);
+
 // Treats the storage as shared while `outstanding` says so, or for good if that is empty.
 void lend(const c10::Storage& storage, std::function<bool()> outstanding, const Op* op = nullptr);
 

@@ -78,6 +78,16 @@ class Flush {
   std::optional<FlushRecord> record_;
 };
 
+// Follows a temporary to the result that it is only a step towards, so that they fuse.
+Value* end_of_expression(Value* value) {
+  while (!value->named() && value->users.size() == 1) {
+    const Node& user = *value->users.front();
+    if (user.kind == NodeKind::kLibrary || user.relayout || user.value()->nbytes > value->nbytes) break;
+    value = user.value();
+  }
+  return value;
+}
+
 bool named_and_affordable(const Value& value) { return value.named() && !is_huge(value); }
 
 }  // namespace
@@ -120,7 +130,7 @@ void prepare_write(Cell& cell, Cause cause) {
     for (const Node* user : value->users) {
       for (const Operand& output : user->outputs) {
         if (output.value == nullptr) continue;
-        readers.push_back(output.value);
+        readers.push_back(end_of_expression(output.value));
         largest = std::max(largest, output.window.nbytes());
       }
     }
