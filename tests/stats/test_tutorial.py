@@ -11,11 +11,12 @@ import torchy
 
 TUTORIAL = (Path(__file__).parents[2] / "docs" / "tutorial.md").read_text()
 SLOW, FIX, PIN = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
-FIXED = re.sub(r"def simulate.*?\n\n\n", FIX + "\n\n", SLOW, flags=re.DOTALL)
+FIXED = re.sub(r"def step.*?\n\n\n", FIX + "\n\n", SLOW, flags=re.DOTALL)
 
 
 def run(source, path):
-    path.write_text(source)
+    torchy.flush()
+    path.write_text(source.replace("1_000_000", "40_000"))  # Fewer balls flush at the same lines.
     with torchy.stats.record() as recording:
         namespace = runpy.run_path(str(path), run_name="__main__")
     return namespace, recording.snapshot()
@@ -27,13 +28,14 @@ def test_the_fix_removes_the_flushes_and_keeps_the_result(auto, tmp_path, capsys
     printed_before, printed_after = capsys.readouterr().out.splitlines()
     assert printed_before == printed_after
     assert torch.equal(slow["height"], fixed["height"])
-    for site in before.sites[:2]:
-        assert f"bounce.py:{site.line}\n      | {site.source}\n      {site.reason}" in TUTORIAL
-    assert before.total_flushes >= 400
-    assert after.total_flushes - after.flushes.get("limit", 0) <= 2
+    shown = re.findall(r"bounce\.py:(\d+)\n +\| (.*)\n +(\w+)", TUTORIAL)
+    found = {(str(site.line), site.source, site.reason) for site in before.sites}
+    assert len(shown) == 2 and set(shown) <= found
+    assert before.total_flushes > 400
+    assert after.flushes == {"read": 40}
 
     exec(PIN, fixed)
-    fixed["test_simulate_stays_lazy"]()
+    fixed["test_a_step_does_not_flush"]()
     exec(PIN, slow)
     with pytest.raises(torchy.FlushError):
-        slow["test_simulate_stays_lazy"]()
+        slow["test_a_step_does_not_flush"]()

@@ -90,7 +90,7 @@ def _sites(snapshot: Snapshot) -> list[str]:
         lines += describe_place(site, f"{rank:>4}. ")
         lines += wrap(
             f"{describe_cause(site)}: {counted(site.count, 'flush', 'flushes')}, "
-            f"{site.ops_per_flush:,.1f} ops per flush, {duration(site.seconds)}"
+            f"{site.ops_per_flush:,.1f} ops each, {duration(site.seconds)}"
         )
         for label, launches in largest_first(site.kernels)[:_KERNELS_SHOWN]:
             lines.append(clip(f"{_SITE_INDENT}kernel x{launches:,}: {label}"))
