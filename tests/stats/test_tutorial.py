@@ -16,7 +16,7 @@ FIXED = re.sub(r"def step.*?\n\n\n", FIX + "\n\n", SLOW, flags=re.DOTALL)
 
 def run(source, path):
     torchy.flush()
-    path.write_text(source.replace("1_000_000", "40_000"))  # Fewer balls flush at the same lines.
+    path.write_text(source)
     with torchy.stats.record() as recording:
         namespace = runpy.run_path(str(path), run_name="__main__")
     return namespace, recording.snapshot()
