@@ -7,7 +7,6 @@ workloads mostly read, which is cheaper, so a share can pass 100%.
 """
 
 import argparse
-import statistics
 import sys
 import time
 from typing import NamedTuple
@@ -37,7 +36,7 @@ TRAFFIC = {
 
 
 def copy_bandwidth(footprint: int) -> float:
-    """Bytes per second."""
+    """Bytes per second of the fastest copy: noise in the yardstick would flatter the share."""
     import torch
 
     source = torch.rand(footprint // 2 // FLOAT_BYTES)
@@ -47,7 +46,7 @@ def copy_bandwidth(footprint: int) -> float:
     while (start := time.perf_counter()) < deadline:
         target.copy_(source)
         times.append(time.perf_counter() - start)
-    return footprint / statistics.median(times)
+    return footprint / min(times)
 
 
 def main() -> int:
