@@ -84,7 +84,7 @@ def _attach_new_threads() -> None:
     def start_attached(function: Callable[..., Any], *arguments: Any) -> int:
         return start(_attached(function) if callable(function) else function, *arguments)
 
-    _thread.start_new_thread = start_attached  # type: ignore[assignment]
+    _thread.start_new_thread = start_attached
     bootstrap = _attached(threading.Thread._bootstrap)  # type: ignore[attr-defined]
     threading.Thread._bootstrap = bootstrap  # type: ignore[attr-defined]
 

@@ -3,6 +3,7 @@
 #include "capture/library_calls.h"
 #include "capture/strides.h"
 #include "library/convolution.h"
+#include "stats/counters.h"
 
 namespace torchy {
 namespace {
@@ -75,11 +76,50 @@ std::optional<Window> result_of(const Call& call, const library::ConvolutionShap
   return Window{dtype, 0, Dims(sizes), strides_in_format(sizes, format)};
 }
 
-at::Tensor append_own_convolution(const Call& call, const Window& eager) {
+// The image inside a pending, even zero padding. The kernel can pad for itself.
+std::optional<Operand> unpadded(const Operand& padded, std::array<int64_t, 2>& padding) {
+  const Node* copy = padded.value->producer;
+  if (copy == nullptr || copy->base == nullptr || !copy->base->pending() ||
+      padded.window.nbytes() != padded.value->nbytes ||
+      copy->signature != &cast_signature(c10::kFloat, c10::kFloat)) {
+    return std::nullopt;
+  }
+  const Node& fill = *copy->base->producer;
+  if (fill.partial || fill.signature == nullptr || fill.signature->name != "fill.Scalar" ||
+      fill.scalars.front() != 0)
+    return std::nullopt;
+
+  const Window& whole = padded.window;
+  const Operand& image = copy->inputs.front();
+  if (image.value == nullptr || image.window.rank() != 4) return std::nullopt;
+  const Dims& sizes = image.window.sizes;
+  const std::array margins{(whole.sizes[2] - sizes[2]) / 2, (whole.sizes[3] - sizes[3]) / 2};
+  const Window centred{c10::kFloat, margins[0] * whole.strides[2] + margins[1] * whole.strides[3],
+                       sizes, whole.strides};
+  Window dense = channels_last_window(c10::kFloat, sizes);
+  dense.offset = image.window.offset;
+  if (whole.sizes !=
+          Dims{sizes[0], sizes[1], sizes[2] + 2 * margins[0], sizes[3] + 2 * margins[1]} ||
+      !copy->window().same_elements(centred) || !image.window.same_elements(dense)) {
+    return std::nullopt;
+  }
+  padding = {padding[0] + margins[0], padding[1] + margins[1]};
+  return Operand{image.value, dense};
+}
+
+at::Tensor append_own_convolution(const Call& call, const Window& eager,
+                                  std::array<int64_t, 2> padding) {
   auto node = node_for(call, NodeKind::kLibrary);
   node->routine = Routine::kConvolution;
   node->eager_strides = false;
-  add_input(*node, kInput, channels_last(call.tensor(kInput)));
+  Operand input = channels_last(call.tensor(kInput));
+
+  if (auto image = unpadded(input, padding)) {
+    input = std::move(*image);
+    node->args[kPadding] = std::vector(padding.begin(), padding.end());
+    ++counters().rewrites["padding_into_convolution"];
+  }
+  add_input(*node, kInput, std::move(input));
   add_input(*node, kWeight, read_best(call.tensor(kWeight)));
   if (const auto bias = bias_of(call)) add_input(*node, kBias, read(*bias));
   const Operand result =
@@ -101,7 +141,7 @@ bool record_convolution(const Call& call) {
       const bool own = window->dtype == c10::kFloat && (!bias || bias->is_contiguous()) &&
                        library::can_convolve(weight.sizes(), *shape) &&
                        worth_rewriting(call.op, large);
-      results = own ? std::vector{append_own_convolution(call, *window)}
+      results = own ? std::vector{append_own_convolution(call, *window, shape->padding)}
                     : append_library_call(call, *window);
     }
   }

@@ -119,7 +119,8 @@ Routine routine_for(const Call& call, Routine candidate, bool images_last) {
     return Routine::kNone;
   }
   const bool large = call.tensor(0).numel() >= kSmallDomain;
-  return routine_supports(candidate, call.args) && worth_rewriting(call.op, large) ? candidate : Routine::kNone;
+  return routine_supports(candidate, call.args) && worth_rewriting(call.op, large) ? candidate
+                                                                                   : Routine::kNone;
 }
 
 bool record_learnt(const Call& call, bool image_op, Routine candidate = Routine::kNone) {
@@ -136,7 +137,8 @@ bool record_learnt(const Call& call, bool image_op, Routine candidate = Routine:
       if (found->second.empty()) return false;
       const bool images_last = image_op && continues_channels_last(call);
       if (images_last) ++counters().rewrites["channels_last_image_op"];
-      results = append_call(call, found->second, routine_for(call, candidate, images_last), images_last);
+      results =
+          append_call(call, found->second, routine_for(call, candidate, images_last), images_last);
     }
   }
   if (!results.empty()) return call.finish(results);
@@ -176,21 +178,23 @@ Operand channels_last(const at::Tensor& tensor) {
 // Only ops that neither raise on values, nor warn, nor draw random numbers belong here.
 void add_library_handlers(Handlers& handlers) {
   for (const char* name :
-       {
-        "_scaled_dot_product_flash_attention_for_cpu_backward", "addmv", "baddbmm", "cumsum",
+       {"_scaled_dot_product_flash_attention_for_cpu_backward", "addmv", "baddbmm", "cumsum",
         "native_group_norm_backward", "smooth_l1_loss_backward"}) {
     handlers[name] = record_learnt_call;
   }
   for (const char* name :
        {"_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "avg_pool2d",
-        "avg_pool2d_backward", 
-        "max_pool2d_with_indices_backward", "upsample_bilinear2d", "upsample_bilinear2d_backward",
-        "upsample_nearest2d", "upsample_nearest2d_backward"}) {
+        "avg_pool2d_backward", "max_pool2d_with_indices_backward", "upsample_bilinear2d",
+        "upsample_bilinear2d_backward", "upsample_nearest2d", "upsample_nearest2d_backward"}) {
     handlers[name] = [](const Call& call) { return record_learnt(call, /*image_op=*/true); };
   }
-  for (const auto& [name, routine] : {std::pair{"_scaled_dot_product_flash_attention_for_cpu", Routine::kAttention},
-       {"convolution_backward", Routine::kConvolutionBackward}, {"max_pool2d_with_indices", Routine::kMaxPool}}) {
-    handlers[name] = [routine](const Call& call) { return record_learnt(call, routine != Routine::kAttention, routine); };
+  for (const auto& [name, routine] :
+       {std::pair{"_scaled_dot_product_flash_attention_for_cpu", Routine::kAttention},
+        {"convolution_backward", Routine::kConvolutionBackward},
+        {"max_pool2d_with_indices", Routine::kMaxPool}}) {
+    handlers[name] = [routine](const Call& call) {
+      return record_learnt(call, routine != Routine::kAttention, routine);
+    };
   }
 }
 

@@ -27,7 +27,7 @@ const Names& views() {
 
 const Names& metadata_readers() {
   static const auto* const names = new Names{
-      "is_same_size", "is_set_to", "rand_like", "randn_like", "_has_same_storage_numel"};
+      "is_same_size", "is_set_to",  "_has_same_storage_numel"};
   return *names;
 }
 
@@ -36,7 +36,7 @@ const Names& composites() {
   static const auto* const names = new Names{
       "binary_cross_entropy_with_logits", "clone", "diagonal_backward", "empty_like", "full",
       "full_like", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros", "ones",
-      "ones_like", "repeat", "roll", "select_backward", "slice_backward", "stack", "zeros",
+      "ones_like", "rand_like", "randn_like", "repeat", "roll", "select_backward", "slice_backward", "stack", "zeros",
       "zeros_like", "_safe_softmax", "_to_copy"};
   return *names;
 }
@@ -45,9 +45,9 @@ const Names& composites() {
 const Handlers& handlers() {
   static const Handlers* const all = [] {
     auto* table = new Handlers;
-    for (const auto add :
-         {add_factory_handlers, add_movement_handlers, add_reduction_handlers, add_product_handlers,
-          add_convolution_handlers, add_library_handlers, add_decompositions}) {
+    for (const auto add : {add_factory_handlers, add_movement_handlers, add_reduction_handlers,
+                           add_product_handlers, add_convolution_handlers, add_library_handlers,
+                           add_decompositions, add_indexing_rewrites}) {
       add(*table);
     }
     return table;

@@ -71,5 +71,6 @@ void add_product_handlers(Handlers& handlers);
 void add_convolution_handlers(Handlers& handlers);
 void add_library_handlers(Handlers& handlers);
 void add_decompositions(Handlers& handlers);
+void add_indexing_rewrites(Handlers& handlers);
 
 }  // namespace torchy

@@ -19,6 +19,20 @@ Window window_of(const at::Tensor& tensor) {
           Dims(tensor.strides())};
 }
 
+c10::Scalar wrapped_number(const at::Tensor& tensor) {
+  const void* data = tensor.unsafeGetTensorImpl()->unsafe_storage().data();
+  switch (tensor.scalar_type()) {
+    case c10::kDouble:
+      return *static_cast<const double*>(data);
+    case c10::kLong:
+      return *static_cast<const int64_t*>(data);
+    case c10::kBool:
+      return *static_cast<const bool*>(data);
+    default:
+      return c10::complex<double>();
+  }
+}
+
 Recording::Recording(bool allocating) { enforce_limits(allocating); }
 
 Cell& cell_of(const at::Tensor& tensor) {
@@ -87,11 +101,15 @@ Operand read_best(const at::Tensor& tensor) {
 
 std::unique_ptr<Node> node_for(const Call& call, NodeKind kind) {
   auto node = std::make_unique<Node>(kind, &call.op);
-  node->args.reserve(call.args.size());
   for (const c10::IValue& arg : call.args) {
-    const bool operand = arg.isTensor() && arg.toTensor().defined() &&
-                         !arg.toTensor().unsafeGetTensorImpl()->is_wrapped_number();
-    node->args.push_back(operand ? c10::IValue() : arg);
+    if (!arg.isTensor() || !arg.toTensor().defined()) {
+      node->args.push_back(arg);
+    } else if (arg.toTensor().unsafeGetTensorImpl()->is_wrapped_number()) {
+      node->wrapped |= 1U << node->args.size();
+      node->args.emplace_back(wrapped_number(arg.toTensor()));
+    } else {
+      node->args.emplace_back();
+    }
   }
   return node;
 }

@@ -7,11 +7,13 @@
 #include "trace/graph.h"
 #include "trace/lock.h"
 
-// Building blocks for handlers. All but the first two are used while a Recording is open.
+// Building blocks for handlers. All but the first three are used while a Recording is open.
 namespace torchy {
 
 bool is_supported(c10::ScalarType dtype);
 Window window_of(const at::Tensor& tensor);
+// The Python number that a tensor stands for. Any that kernels do not take comes back as complex.
+c10::Scalar wrapped_number(const at::Tensor& tensor);
 
 // Holds the lock, having first brought the trace within its limits.
 class Recording {

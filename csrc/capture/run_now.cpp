@@ -25,7 +25,8 @@ void call_native_kernel(const Call& call, const c10::OperatorHandle& handle,
 // Gives each new tensor among the results a LazyImpl, so that writes to it can be deferred.
 void make_results_lazy(const Call& call, c10::function_ref<Cell*(const c10::TensorImpl&)> cell_of) {
   const auto replace = [&](c10::IValue& result) {
-    if (!result.isTensor() || !LazyImpl::replaceable(result.toTensor().unsafeGetTensorImpl())) return;
+    if (!result.isTensor() || !LazyImpl::replaceable(result.toTensor().unsafeGetTensorImpl()))
+      return;
     const c10::TensorImpl& plain = *result.toTensor().unsafeGetTensorImpl();
     if (Cell* cell = cell_of(plain)) result = at::Tensor(LazyImpl::replace(plain, *cell));
   };
@@ -39,6 +40,14 @@ void make_results_lazy(const Call& call, c10::function_ref<Cell*(const c10::Tens
   }
 }
 
+// Forward AD does this to every operand that meets a missing tangent.
+bool converts_to_meta(const Call& call) {
+  return (call.op.name.starts_with("aten::to.") || call.op.name == "aten::_to_copy") &&
+         std::ranges::any_of(call.args, [](const c10::IValue& arg) {
+           return arg.isDevice() && arg.toDevice().is_meta();
+         });
+}
+
 void prepare_arguments(const Call& call) {
   const bool collective = call.op.route == Route::kCollective;
   const Reason reads =
@@ -47,7 +56,8 @@ void prepare_arguments(const Call& call) {
   c10::SmallVector<const c10::StorageImpl*, 2> watched;
   for (size_t index = 0; index < call.args.size(); ++index) {
     // set_() may grow the storage that it is given.
-    if (call.args[index].isStorage()) watched.push_back(call.args[index].toStorage().unsafeGetStorageImpl());
+    if (call.args[index].isStorage())
+      watched.push_back(call.args[index].toStorage().unsafeGetStorageImpl());
     for_each_tensor(call.args[index], [&](const at::Tensor& tensor) {
       const LazyImpl* lazy = LazyImpl::from(tensor.unsafeGetTensorImpl());
       const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
@@ -55,7 +65,8 @@ void prepare_arguments(const Call& call) {
       if (is_stale) stale.push_back(&lazy->cell());
       if (!storage || !call.op.writes(index)) return;
       expose_if_slice(storage);
-      if (is_stale || storage.unsafeGetStorageImpl()->has_materializer()) watched.push_back(storage.unsafeGetStorageImpl());
+      if (is_stale || storage.unsafeGetStorageImpl()->has_materializer())
+        watched.push_back(storage.unsafeGetStorageImpl());
     });
   }
   if (stale.empty() && watched.empty()) return;
@@ -108,15 +119,19 @@ void run_collective(const Call& call, const c10::OperatorHandle& handle, c10::Di
 void run_now(const Call& call, const c10::OperatorHandle& handle, c10::DispatchKeySet keys) {
   const Operator& op = call.op;
   const bool lazy = thread_is_lazy();
-  if (lazy && !this_thread.decomposing) op.ran_at_once.fetch_add(1, std::memory_order_relaxed);
-  if (op.route != Route::kMetadata) prepare_arguments(call);
+
+  const bool metadata_only = op.route == Route::kMetadata || converts_to_meta(call);
+  if (!metadata_only) prepare_arguments(call);
+  if (lazy && !metadata_only && !this_thread.decomposing && !op.name.starts_with("profiler::")) {
+    op.ran_at_once.fetch_add(1, std::memory_order_relaxed);
+  }
   if (op.returns_tensors && trace().under_pressure()) {
     const TraceLock lock;
     enforce_limits(/*allocating=*/true);
   }
   if (op.route == Route::kCollective) return run_collective(call, handle, keys);
   {
-    const Scoped<bool> scope(this_thread.metadata_only, op.route == Route::kMetadata);
+    const Scoped<bool> scope(this_thread.metadata_only, metadata_only);
     call_native_kernel(call, handle, keys);
   }
   if (!op.returns_tensors) return;

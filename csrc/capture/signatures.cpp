@@ -10,6 +10,7 @@
 #include <cmath>
 #include <deque>
 
+#include "capture/recording.h"
 #include "core/thread_state.h"
 #include "core/window.h"
 
@@ -151,17 +152,7 @@ std::optional<c10::Scalar> SignatureTable::number_in(const c10::IValue& arg, siz
   if (parameters_[index].scalar) return arg.isNone() ? std::nullopt : std::optional(arg.toScalar());
   if (!is_tensor(arg) || !arg.toTensor().unsafeGetTensorImpl()->is_wrapped_number())
     return std::nullopt;
-  const at::Tensor& tensor = arg.toTensor();
-  switch (tensor.scalar_type()) {
-    case c10::kDouble:
-      return *tensor.const_data_ptr<double>();
-    case c10::kLong:
-      return *tensor.const_data_ptr<int64_t>();
-    case c10::kBool:
-      return *tensor.const_data_ptr<bool>();
-    default:
-      return c10::complex<double>();  // Stands for any number that kernels do not take.
-  }
+  return wrapped_number(arg.toTensor());
 }
 
 std::optional<size_t> SignatureTable::baked_index(const c10::Scalar& number, size_t index) const {
@@ -172,7 +163,7 @@ std::optional<size_t> SignatureTable::baked_index(const c10::Scalar& number, siz
 
 const Signature* SignatureTable::find(std::span<const c10::IValue> args,
                                       c10::SmallVectorImpl<int64_t>& scalars) {
-  std::string key(1, static_cast<char>(c10::get_default_dtype_as_scalartype()));
+  c10::SmallVector<char, 64> key{static_cast<char>(c10::get_default_dtype_as_scalartype())};
   c10::SmallVector<std::pair<c10::Scalar, size_t>, 3> numbers;
   for (size_t index = 0; index < args.size(); ++index) {
     const c10::IValue& arg = args[index];
@@ -182,23 +173,25 @@ const Signature* SignatureTable::find(std::span<const c10::IValue> args,
       // Whether an op raises can depend on a number's sign.
       const double value = number->toDouble();
       const auto baked = baked_index(*number, index);
-      key += {value > 0    ? '+'
-              : value < 0  ? '-'
-              : value == 0 ? '0'
-                           : '?',
-              static_cast<char>(number->type()), static_cast<char>(baked.value_or(255))};
+      key.append({value > 0    ? '+'
+                  : value < 0  ? '-'
+                  : value == 0 ? '0'
+                               : '?',
+                  static_cast<char>(number->type()), static_cast<char>(baked.value_or(255))});
       numbers.emplace_back(*number, index);
       if (!baked)
         scalars.push_back(number->isFloatingPoint() ? std::bit_cast<int64_t>(value)
                                                     : number->toLong());
     } else if (is_tensor(arg)) {
-      key +=
-          {arg.toTensor().dim() == 0 ? 's' : 't', static_cast<char>(arg.toTensor().scalar_type())};
+      key.push_back(arg.toTensor().dim() == 0 ? 's' : 't');
+      key.push_back(static_cast<char>(arg.toTensor().scalar_type()));
     } else {
-      key += '=' + json_literal(arg) + ';';
+      const std::string literal = '=' + json_literal(arg) + ';';
+      key.append(literal.begin(), literal.end());
     }
   }
-  auto found = known_.find(key);
+  const std::string_view text(key.data(), key.size());
+  auto found = known_.find(text);
   if (found == known_.end()) {
     if (attempts >= kMaxSignatures) return nullptr;
     // A number that does not fit makes the trial raise, which says nothing about other numbers.
@@ -208,7 +201,7 @@ const Signature* SignatureTable::find(std::span<const c10::IValue> args,
     };
     if (learnt == nullptr && std::ranges::any_of(numbers, extreme)) return nullptr;
     ++attempts;
-    found = known_.emplace(std::move(key), learnt).first;
+    found = known_.emplace(text, learnt).first;
   }
   const Signature* signature = found->second;
   if (signature == nullptr) return nullptr;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <c10/util/flat_hash_map.h>
-
 #include <map>
 #include <optional>
 #include <string>
@@ -57,7 +55,7 @@ class SignatureTable {
   std::shared_ptr<const c10::OperatorHandle> functional_;
   std::shared_ptr<const c10::OperatorHandle> in_place_;
   std::vector<Parameter> parameters_;
-  ska::flat_hash_map<std::string, const Signature*> known_;
+  std::map<std::string, const Signature*, std::less<>> known_;
 };
 
 size_t signature_count();

@@ -94,6 +94,12 @@ Dims strides_in_format(c10::IntArrayRef sizes, c10::MemoryFormat format) {
 
 Dims iterator_strides(const Dims& sizes, c10::ArrayRef<IteratorOperand> operands) {
   if (sizes.size() <= 1 && (sizes.empty() || sizes[0] > 1)) return Dims(sizes.size(), 1);
+  // A dense first operand settles every comparison, unless a dimension has size 1.
+  const at::Tensor* first = operands.front().tensor;
+  if (first != nullptr && first->sizes().equals(sizes) && first->is_non_overlapping_and_dense() &&
+      std::ranges::count(sizes, 1) == 0) {
+    return Dims(first->strides());
+  }
   // A converted operand is a dense copy. Only its geometry matters, so a stand-in has no storage.
   c10::SmallVector<at::Tensor, 4> copies;
   c10::SmallVector<IteratorOperand, 4> effective(operands.begin(), operands.end());

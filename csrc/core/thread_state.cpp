@@ -26,7 +26,8 @@ bool capture_key_is_active() {
 }
 
 bool must_match_eager_bits() {
-  return settings.backend == Backend::kReplay || settings.reproducible_depth > 0 || at::globalContext().deterministicAlgorithms();
+  return settings.backend == Backend::kReplay || settings.reproducible_depth > 0 ||
+         at::globalContext().deterministicAlgorithms();
 }
 
 }  // namespace torchy

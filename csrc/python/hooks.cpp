@@ -80,9 +80,9 @@ PyObject* around_dlpack(PyObject* /*self*/, Objects args, Original original) {
   HANDLE_TH_ERRORS
   for (PyObject* arg : args) {
     const at::Tensor* tensor = tensor_in(arg);
-  if (tensor != nullptr && tensor->is_cpu() && tensor->unsafeGetTensorImpl()->unsafe_storage()) {
-    lend(tensor->unsafeGetTensorImpl()->unsafe_storage(), {});
-  }
+    if (tensor != nullptr && tensor->is_cpu() && tensor->unsafeGetTensorImpl()->unsafe_storage()) {
+      lend(tensor->unsafeGetTensorImpl()->unsafe_storage(), {});
+    }
   }
   return original();
   END_HANDLE_TH_ERRORS
@@ -90,10 +90,10 @@ PyObject* around_dlpack(PyObject* /*self*/, Objects args, Original original) {
 
 // Resizing frees the old bytes without tripping the wire.
 PyObject* around_resize(PyObject* self, Objects /*args*/, Original original) {
-  HANDLE_TH_ERRORS
-  {
+  HANDLE_TH_ERRORS {
     const TraceLock lock;
-    if (Cell* cell = find_cell(THPStorage_Unpack(self).unsafeGetStorageImpl())) prepare_write(*cell, {Reason::kWrite});
+    if (Cell* cell = find_cell(THPStorage_Unpack(self).unsafeGetStorageImpl()))
+      prepare_write(*cell, {Reason::kWrite});
   }
   return original();
   END_HANDLE_TH_ERRORS
@@ -131,12 +131,15 @@ PyObject* trampoline(PyObject* self, PyObject* args, Rest... rest) {
   const MethodHook& hook = method_hooks[kSlot];
   c10::SmallVector<PyObject*, 4> arguments;
   if ((hook.definition.ml_flags & METH_VARARGS) != 0) {
-    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(args); ++at) arguments.push_back(PyTuple_GET_ITEM(args, at));
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(args); ++at)
+      arguments.push_back(PyTuple_GET_ITEM(args, at));
   }
   if constexpr (sizeof...(Rest) == 1) {
     PyObject* keywords = (rest, ...);
     PyObject* value = nullptr;
-    for (Py_ssize_t at = 0; keywords != nullptr && PyDict_Next(keywords, &at, nullptr, &value) != 0;) arguments.push_back(value);
+    for (Py_ssize_t at = 0;
+         keywords != nullptr && PyDict_Next(keywords, &at, nullptr, &value) != 0;)
+      arguments.push_back(value);
   }
   return hook.around(self, arguments, [&] {
     return reinterpret_cast<PyObject* (*)(PyObject*, PyObject*, Rest...)>(

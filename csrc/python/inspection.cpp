@@ -1,7 +1,6 @@
 // Hands the pending graph, and the plan for it, to Python, as torchy/_C.pyi describes them.
 #include <ATen/ops/empty.h>
 
-
 #include <cstring>
 
 #include "capture/recording.h"
@@ -83,9 +82,7 @@ class GraphWriter {
   }
 
   static py::object argument(const c10::IValue& arg) {
-    if (!arg.isTensor()) return torch::jit::toPyObject(arg);
-    const BareDispatch eager(/*capture=*/false);
-    return arg.toTensor().defined() ? torch::jit::toPyObject(arg.toTensor().item()) : py::none();
+    return arg.isTensor() ? py::none() : torch::jit::toPyObject(arg);
   }
 
   py::dict describe(const Node& node) {

@@ -9,7 +9,7 @@
 #include "core/thread_state.h"
 #include "library/packed.h"
 #include "python/binding.h"
-#include "run/launch.h"
+#include "run/plans.h"
 #include "run/pool.h"
 #include "run/verify.h"
 #include "tensor/autograd.h"
@@ -59,6 +59,7 @@ void configure(const std::string& backend, bool verify, bool check_metadata, siz
   settings.check_metadata = check_metadata;
   library::set_packed_limit(packed_limit);
   set_pool_limit(pool_limit);
+  Plans::forget();
   forget_kernels();
   forget_fusion_history();
   forget_learnt_calls();
@@ -108,7 +109,9 @@ void bind_control(py::module_& module) {
   module.def("nest_reproducible", [](int step) { settings.reproducible_depth += step; });
   module.def("nest_strict", [](int step) { this_thread.strict_depth += step; });
   module.def("flush", flush_tensors);
-  module.def("flush_to_read", [](const at::Tensor& tensor) { materialise(*tensor.unsafeGetTensorImpl(), {Reason::kRead}); });
+  module.def("flush_to_read", [](const at::Tensor& tensor) {
+    materialise(*tensor.unsafeGetTensorImpl(), {Reason::kRead});
+  });
   module.def("flush_all", flushing_all(Reason::kExplicit));
   module.def("flush_before_fork", flushing_all(Reason::kFork));
   module.def("is_pending", [](const at::Tensor& tensor) {

@@ -2,7 +2,7 @@
 #include "capture/signatures.h"
 #include "library/packed.h"
 #include "python/binding.h"
-#include "run/launch.h"
+#include "run/plans.h"
 #include "run/pool.h"
 #include "run/verify.h"
 #include "stats/counters.h"
@@ -36,9 +36,13 @@ py::dict read_counters() {
       if (at_once + op.replayed > 0)
         unfused[op.name.substr(0, op.name.find('.'))] += at_once + op.replayed;
     });
-    cache_sizes = {{"kernels", kernel_count()},       {"kernel_candidates", candidate_count()},
-                   {"signatures", signature_count()}, {"library_calls", learnt_call_count()},
-                   {"storages", cell_count()},        {"sites", sites().size()},
+    cache_sizes = {{"kernels", kernel_count()},
+                   {"kernel_candidates", candidate_count()},
+                   {"plans", Plans::count()},
+                   {"signatures", signature_count()},
+                   {"library_calls", learnt_call_count()},
+                   {"storages", cell_count()},
+                   {"sites", sites().size()},
                    {"trace", trace().size()}};
   }
   Counts flushes;

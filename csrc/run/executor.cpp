@@ -20,7 +20,7 @@ namespace {
 // What a kernel gains over replay: a call and a trip through memory for all ops but one, and the
 // better arithmetic of costly ops.
 double nanoseconds_saved(const Group& group) {
-  constexpr double kPerCall = 400;
+  constexpr double kPerCall = 1000;
   constexpr double kPerElement = 0.5;
   constexpr double kPerInstruction = 0.02;
   if (settings.backend == Backend::kJit || std::ranges::any_of(group.nodes, &Node::pinned)) {
@@ -38,8 +38,7 @@ double nanoseconds_saved(const Group& group) {
 }
 
 bool stays_pending(const Group& group, const Node* node) {
-  return node->group != group.root->group ||
-         !std::ranges::binary_search(group.nodes, node->order, {}, &Node::order) ||
+  return !std::ranges::binary_search(group.nodes, node->order, {}, &Node::order) ||
          std::ranges::binary_search(group.surviving, node->order, {}, &Node::order);
 }
 
@@ -68,14 +67,16 @@ bool may_overwrite(const Group& group, const std::vector<Nest>& nests, const Nod
   return true;
 }
 
-std::vector<Destination> choose_destinations(const Group& group, const std::vector<Nest>& nests) {
+using Destinations = c10::SmallVector<Destination, 4>;
+
+Destinations choose_destinations(const Group& group, const std::vector<Nest>& nests) {
   c10::SmallVector<Value*, 16> sources;
   for (const Node* node : group.nodes) {
     node->for_each_source([&](Value* source) {
       if (!source->pending() && !source->named()) sources.push_back(source);
     });
   }
-  std::vector<Destination> destinations;
+  Destinations destinations;
   destinations.reserve(group.stored.size());
   // A storage's memory should go to its next version rather than to some other result.
   for (const bool updates : {true, false}) {
@@ -90,28 +91,17 @@ std::vector<Destination> choose_destinations(const Group& group, const std::vect
   return destinations;
 }
 
-}  // namespace
-
-Executor::Executor() : profiled_(at::isRecordFunctionEnabled()) { at::enableRecordFunction(false); }
-Executor::~Executor() { at::enableRecordFunction(profiled_); }
-
-bool Executor::launch(Group& group) {
+void note_company(const Group& group) {
   const bool alone = group.nodes.size() == 1;
   for (const Node* member : group.nodes) {
     if (member->signature == nullptr) continue;
     member->signature->times_alone = alone ? member->signature->times_alone + 1 : 0;
   }
-  const double saved = nanoseconds_saved(group);
-  if (must_match_eager_bits() && std::ranges::none_of(group.nodes, &Node::pinned)) return false;
-  std::vector<Nest> nests;
-  c10::SmallVector<const Kernel*, 2> kernels;
-  nests.reserve(group.pieces.size());
-  for (Program& piece : group.pieces) {
-    kernels.push_back(find_kernel(nests.emplace_back(arrange(std::move(piece))), saved));
-  }
-  if (std::ranges::count(kernels, nullptr) > 0) return false;
+}
 
-  std::vector<Destination> destinations = choose_destinations(group, nests);
+void run_compiled(const CompiledGroup& compiled) {
+  const auto& [group, nests, kernels] = compiled;
+  Destinations destinations = choose_destinations(group, nests);
   const auto data_of = [&](const Access& access) {
     if (!access.store) return access.value->memory.data;
     const auto owner = [](const Destination& destination) { return &destination.value(); };
@@ -125,15 +115,47 @@ bool Executor::launch(Group& group) {
   for (const Launch& launch : launches) launch.run();
   if (settings.verify) verify(destinations);
 
+  note_company(group);
   note_computed(group);
   for (const Node* node : group.stored) count_outcome(*node, Outcome::kFused);
   complete(destinations);
+}
+
+}  // namespace
+
+Executor::Executor() : profiled_(at::isRecordFunctionEnabled()) { at::enableRecordFunction(false); }
+Executor::~Executor() { at::enableRecordFunction(profiled_); }
+
+bool Executor::launch(Group& group) {
+  if (must_match_eager_bits() && std::ranges::none_of(group.nodes, &Node::pinned)) return false;
+  const double saved = nanoseconds_saved(group);
+  CompiledGroup compiled;
+  compiled.nests.reserve(group.pieces.size());
+  for (Program& piece : std::exchange(group.pieces, {})) {
+    compiled.kernels.push_back(
+        find_kernel(compiled.nests.emplace_back(arrange(std::move(piece))), saved));
+  }
+  if (std::ranges::count(compiled.kernels, nullptr) > 0) {
+    note_company(group);
+    return false;
+  }
+  compiled.group = std::move(group);
+  plans_.note(compiled);
+  run_compiled(compiled);
   return true;
 }
 
-void Executor::replay(Node& node) { replay_node(node); }
+bool Executor::repeat(c10::ArrayRef<Node*> cone) {
+  return !must_match_eager_bits() && plans_.repeat(cone, run_compiled);
+}
+
+void Executor::replay(Node& node) {
+  plans_.give_up();
+  replay_node(node);
+}
 
 void Executor::call_library(Node& node, const EpilogueMatch& epilogue) {
+  plans_.give_up();
   node.routine == Routine::kNone ? replay_node(node) : run_routine(node, epilogue);
 }
 

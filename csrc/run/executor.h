@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/thread_state.h"
+#include "run/plans.h"
 #include "schedule/scheduler.h"
 
 namespace torchy {
@@ -12,12 +13,15 @@ class Executor final : public Runner {
   ~Executor() override;
 
   bool launch(Group& group) override;
+  bool repeat(c10::ArrayRef<Node*> cone) override;
+  void remember() override { plans_.remember(); }
   void replay(Node& node) override;
   void call_library(Node& node, const EpilogueMatch& epilogue) override;
 
  private:
   BareDispatch eager_{/*capture=*/false};
   bool profiled_;
+  Plans plans_;
 };
 
 // Marks what a kernel's run means for the nodes that stay pending.

@@ -84,7 +84,8 @@ Launch::Launch(const Kernel& kernel, const Nest& nest,
     arguments_.append(access.address.strides.begin(), access.address.strides.begin() + axes.count);
   }
   for (const Instruction& instruction : nest.code) {
-    if (instruction.opcode == Opcode::kScalar) arguments_.push_back(instruction.operand);
+    if (instruction.opcode == Opcode::kScalar)
+      arguments_.push_back(instruction.owner->scalars[instruction.operand]);
   }
 
   const int64_t elements = nest.elements();

@@ -1,5 +1,6 @@
 #include "run/replay.h"
 
+#include <ATen/ScalarOps.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/arange.h>
 
@@ -41,7 +42,11 @@ at::Tensor input_of(const Operand& operand, DataOf data_of) {
 }
 
 torch::jit::Stack arguments_of(const Node& node, DataOf data_of) {
-  torch::jit::Stack stack = node.args;
+  torch::jit::Stack stack(node.args.begin(), node.args.end());
+  for (size_t slot = 0; (node.wrapped >> slot) != 0; ++slot) {
+    if (((node.wrapped >> slot) & 1U) != 0)
+      stack[slot] = at::native::wrapped_scalar_tensor(stack[slot].toScalar());
+  }
   for (size_t index = 0; index < node.inputs.size(); ++index) {
     stack[node.slots[index]] = input_of(node.inputs[index], data_of);
   }

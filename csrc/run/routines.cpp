@@ -5,14 +5,14 @@
 #include <cmath>
 
 #include "core/settings.h"
+#include "library/attention.h"
 #include "library/convolution.h"
+#include "library/pooling.h"
 #include "library/product.h"
 #include "run/replay.h"
 #include "run/verify.h"
-#include "stats/counters.h"
 #include "run/weights.h"
-#include "library/attention.h"
-#include "library/pooling.h"
+#include "stats/counters.h"
 #include "trace/op.h"
 
 namespace torchy {
@@ -62,7 +62,8 @@ void multiply(const Node& node, const EpilogueMatch& match, Tensors out) {
 // (input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
 void convolve(const Node& node, const EpilogueMatch& match, Tensors out) {
   const Operand* bias = node.inputs.size() == 3 ? &node.inputs[2] : nullptr;
-  library::convolve(out[0], borrow(node.inputs[0]), borrow(node.inputs[1]), shape_of(std::span(node.args).subspan(3)),
+  library::convolve(out[0], borrow(node.inputs[0]), borrow(node.inputs[1]),
+                    shape_of(std::span(node.args).subspan(3)),
                     epilogue_of(match, bias, node.window()), packed_form_of(node.inputs[1]));
 }
 
@@ -76,14 +77,17 @@ void convolve_backward(const Node& node, const EpilogueMatch& /*match*/, Tensors
 void attend(const Node& node, const EpilogueMatch& /*match*/, Tensors out) {
   const auto features = static_cast<double>(node.inputs[0].window.sizes.back());
   const double scale = node.args[6].isNone() ? 1 / std::sqrt(features) : node.args[6].toDouble();
-  library::attend(out[0], out[1], borrow(node.inputs[0]), borrow(node.inputs[1]), borrow(node.inputs[2]),
-                  node.inputs.size() > 3 ? borrow(node.inputs[3]) : at::Tensor(), node.args[4].toBool(), static_cast<float>(scale));
+  library::attend(out[0], out[1], borrow(node.inputs[0]), borrow(node.inputs[1]),
+                  borrow(node.inputs[2]),
+                  node.inputs.size() > 3 ? borrow(node.inputs[3]) : at::Tensor(),
+                  node.args[4].toBool(), static_cast<float>(scale));
 }
 
 // (self, kernel_size, stride, padding, dilation, ceil_mode)
 void max_pool(const Node& node, const EpilogueMatch& /*match*/, Tensors out) {
   const c10::IValue& stride = node.args[node.args[2].toListRef().empty() ? 1 : 2];
-  library::max_pool(out[0], out[1], borrow(node.inputs[0]), {pair_of(node.args[1]), pair_of(stride), pair_of(node.args[3])});
+  library::max_pool(out[0], out[1], borrow(node.inputs[0]),
+                    {pair_of(node.args[1]), pair_of(stride), pair_of(node.args[3])});
 }
 
 struct Implementation {
@@ -106,7 +110,8 @@ void count_epilogue(const EpilogueMatch& match) {
   if (match.scale != nullptr) ++rewrites["epilogue_scale"];
   if (match.shift != nullptr) ++rewrites["epilogue_shift"];
   if (match.residual != nullptr) ++rewrites["epilogue_residual"];
-  if (match.low != EpilogueMatch().low || match.high != EpilogueMatch().high) ++rewrites["epilogue_clamp"];
+  if (match.low != EpilogueMatch().low || match.high != EpilogueMatch().high)
+    ++rewrites["epilogue_clamp"];
 }
 
 }  // namespace
@@ -118,12 +123,14 @@ bool routine_supports(Routine routine, std::span<const c10::IValue> args) {
     return pair_of(args[4]) == std::array<int64_t, 2>{1, 1} && library::can_max_pool(sizes(0));
   }
   if (routine == Routine::kConvolutionBackward) {
-    return !args[7].toBool() && library::can_convolve_backward(sizes(2), shape_of(args.subspan(4)), args[10].toBoolList()[0]);
+    return !args[7].toBool() && library::can_convolve_backward(sizes(2), shape_of(args.subspan(4)),
+                                                               args[10].toBoolList()[0]);
   }
   const bool masked = args[5].isTensor() && args[5].toTensor().defined();
   // ATen's kernel takes rows of features as contiguous, whatever their strides say.
   const auto rows_dense = [](const c10::IValue& arg) { return arg.toTensor().stride(3) == 1; };
-  return std::ranges::all_of(args.first(3), rows_dense) && (!masked || args[5].toTensor().scalar_type() == c10::kFloat) &&
+  return std::ranges::all_of(args.first(3), rows_dense) &&
+         (!masked || args[5].toTensor().scalar_type() == c10::kFloat) &&
          library::can_attend(sizes(0), sizes(1), sizes(2));
 }
 
@@ -135,7 +142,8 @@ void run_routine(Node& node, const EpilogueMatch& epilogue) {
   c10::SmallVector<at::Tensor, 3> results(node.outputs.size());
   for (size_t index = 0; index < results.size(); ++index) {
     if (Value* value = last.outputs[index].value) {
-      results[index] = borrow(destinations.emplace_back(*value).data(), value->nbytes, node.outputs[index].window);
+      results[index] = borrow(destinations.emplace_back(*value).data(), value->nbytes,
+                              node.outputs[index].window);
     }
   }
   implementation.run(node, epilogue, results);

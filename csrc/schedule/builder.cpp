@@ -151,10 +151,11 @@ int Builder::expand_pointwise(Node& node, AxisSet axes, Projection project) {
   Instruction apply{Opcode::kApply, signature.result};
   apply.signature = &signature;
   const Operand* input = node.inputs.begin();
-  const int64_t* scalar = node.scalars.begin();
+  int64_t scalar = 0;
   for (const Signature::Argument& argument : signature.arguments) {
     if (argument.source == Signature::Argument::kScalar) {
-      apply.args.push_back(emit({Opcode::kScalar, argument.dtype, {}, *scalar++}));
+      apply.args.push_back(emit({Opcode::kScalar, argument.dtype, {}, scalar++}));
+      program.code.back().owner = &node;
     } else if (argument.source == Signature::Argument::kTensor) {
       const Window& window = input->window;
       const Address address = project(window.offset, [&](int dim) {

@@ -31,10 +31,13 @@ class Grouping {
   Grouping(Node& root, Demand demand, std::vector<Obstacle>& obstacles)
       : root_(root), demand_(demand), obstacles_(obstacles), mark_(new_mark()) {}
 
-  bool form(Group& group) {
+  // Whether a sibling turned out to need storing in a shape that this kernel cannot give it.
+  bool overgrown() const { return overgrown_; }
+
+  bool form(Group& group, bool with_siblings) {
     if (!build_pieces()) return false;
     const size_t pulled = pieces_.front().instances.size();
-    if (pieces_.size() == 1) grow(pieces_.front());
+    if (with_siblings && pieces_.size() == 1) grow(pieces_.front());
     enlist(pulled);
     prune();
     decide();
@@ -159,7 +162,8 @@ class Grouping {
     if (value.wanted != nullptr || member.in_row) return true;
     if (value.named() && (value.users.empty() || node.overwrites)) return true;
     return std::ranges::any_of(value.users, [&](const Node* user) {
-      return user->kind == NodeKind::kLibrary && needed(*user);
+      return needed(*user) &&
+             (user->kind == NodeKind::kLibrary || user->order > demand_.last_order);
     });
   }
 
@@ -181,6 +185,7 @@ class Grouping {
   void must_store(Member& member) {
     member.stored = can_store(member);
     if (!member.stored) {
+      overgrown_ = overgrown_ || !member.pulled;
       obstacles_.push_back({member.node->value(), "it is read elsewhere too, in another shape"});
     }
   }
@@ -239,6 +244,7 @@ class Grouping {
   Demand demand_;
   std::vector<Obstacle>& obstacles_;
   uint64_t mark_;
+  bool overgrown_ = false;
   std::vector<Builder> pieces_;
   std::vector<Member> members_;  // In program order.
 };
@@ -246,7 +252,12 @@ class Grouping {
 }  // namespace
 
 bool form_group(Node& root, Demand demand, Group& group, std::vector<Obstacle>& obstacles) {
-  return Grouping(root, demand, obstacles).form(group);
+  Grouping grouping(root, demand, obstacles);
+  const bool formed = grouping.form(group, /*with_siblings=*/true);
+  // A sibling may depend on the root, so it cannot be stored first.
+  return grouping.overgrown()
+             ? Grouping(root, demand, obstacles).form(group, /*with_siblings=*/false)
+             : formed;
 }
 
 }  // namespace torchy

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kHugeBytes = int64_t{256} << 20;
 constexpr int64_t kBeyondCacheBytes = int64_t{2} << 20;
-constexpr int64_t kWorthNotStoringBytes = int64_t{256} << 10;
+
 constexpr int kMaxTimesKept = 4;
 
 int recomputation_budget(const Value& value) {

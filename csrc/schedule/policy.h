@@ -24,6 +24,9 @@ constexpr int64_t kSmallDomain = 4096;
 // From here on, ops that nobody has asked for yet join a kernel that computes their inputs.
 constexpr int64_t kLargeDomain = 32768;
 
+// A smaller result that is still in use is always stored.
+constexpr int64_t kWorthNotStoringBytes = int64_t{256} << 10;
+
 constexpr int64_t kMaxUnrolledExtent = 4;
 constexpr int64_t kMaxNestedExtent = 64;
 // Several passes are made over a row only if it stays in cache and there are rows for all threads.

@@ -38,10 +38,12 @@ struct Instruction {
   Opcode opcode;
   c10::ScalarType dtype;
   c10::SmallVector<int, 3> args{};
-  // The access of a load, index or store; a scalar's bits; a reduction's nested axis or -1.
+  // The access of a load, index or store; a scalar's place in `owner`; a reduction's nested axis or
+  // -1.
   int64_t operand = 0;
   const Signature* signature = nullptr;
   ReduceKind reduce = ReduceKind::kSum;
+  const Node* owner = nullptr;
 
   bool accesses() const {
     return opcode == Opcode::kLoad || opcode == Opcode::kIndex || opcode == Opcode::kStore;

@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "core/settings.h"
+#include "core/thread_state.h"
 #include "schedule/grouping.h"
 #include "schedule/policy.h"
 #include "trace/op.h"
@@ -41,19 +42,52 @@ class Scheduler {
       Node& node = *cone[at];
       if (node.retired) continue;
       if (node.kind == NodeKind::kLibrary) {
+        store_inputs(node);
         store(first_output(node));
       } else if (measure_chain(node, at - since_cut) >= kMaxChainOps) {
         at = cut(cone, at);
         since_cut = at + 1;
       }
     }
-    std::vector<Value*> targets(values.begin(), values.end());
-    std::erase_if(targets, [](const Value* value) { return !value->pending(); });
-    std::ranges::sort(targets, {}, [](const Value* value) { return value->producer->order; });
-    for (Value* value : targets | std::views::reverse) store(value);
+    store_together({values.begin(), values.end()});
   }
 
  private:
+  void store_inputs(const Node& call) {
+    c10::SmallVector<Value*, 4> inputs;
+    call.for_each_source([&](Value* source) {
+      want(source, "a library call reads it");
+      inputs.push_back(source);
+    });
+    store_together(std::move(inputs));
+  }
+
+  // The latest go first, since they may absorb the others.
+  void store_together(c10::SmallVector<Value*, 4> values) {
+    values.erase(std::ranges::remove_if(values, std::not_fn(&Value::pending)).begin(),
+                 values.end());
+    if (values.empty()) return;
+    const std::vector<Node*> cone = pending_cone(values);
+    const bool small = !settings.verify && std::ranges::all_of(cone, is_small);
+    bool repeated = false;
+    if (small) guarded(*cone.back(), [&] { repeated = runner_.repeat(cone); });
+    if (repeated) return;
+
+    // A small cone takes in no siblings from outside, so that it alone decides its kernels.
+    const Scoped<uint64_t> scope(demand_.mark, small ? new_mark() : demand_.mark);
+    for (Node* node : cone) node->needed = demand_.mark;
+    std::ranges::sort(values, {}, [](const Value* value) { return value->producer->order; });
+    for (Value* value : values | std::views::reverse) store(value);
+    if (small) runner_.remember();
+  }
+
+  static bool is_small(const Node* node) {
+    if (node->kind == NodeKind::kLibrary) return false;
+    const Window& domain =
+        node->kind == NodeKind::kReduction ? node->inputs.front().window : node->window();
+    return domain.numel() < kLargeDomain && node->value()->nbytes < kWorthNotStoringBytes;
+  }
+
   static Value* first_output(const Node& node) {
     return std::ranges::find_if(node.outputs, &Operand::value)->value;
   }
@@ -119,9 +153,9 @@ class Scheduler {
       obstacles_.clear();
       guarded(node, [&] { node.kind == NodeKind::kLibrary ? call(node) : fuse(node); });
       const auto order = [](const Obstacle& obstacle) { return obstacle.value->producer->order; };
-      // A library call's inputs are taken latest first, since those may absorb the others.
-      std::ranges::sort(obstacles_, {}, order);
-      if (node.kind != NodeKind::kLibrary) std::ranges::reverse(obstacles_);
+
+      std::ranges::sort(obstacles_, std::greater(), order);
+
       for (const Obstacle& obstacle : obstacles_) {
         TORCH_INTERNAL_ASSERT(obstacle.value != value, node.op->name, " cannot be scheduled");
         want(obstacle.value, obstacle.why);

@@ -77,8 +77,9 @@ LazyImpl::Ptr LazyImpl::blank(const Window& window, int64_t nbytes) {
 }
 
 bool LazyImpl::replaceable(c10::TensorImpl* impl) {
-  return &typeid(*impl) == &typeid(c10::TensorImpl) && c10::raw::intrusive_ptr::use_count(impl) == 1 && impl->autograd_meta() == nullptr && impl->is_cpu() &&
-         impl->unsafe_storage() && impl->pyobj_slot()->load_pyobj() == nullptr;
+  return &typeid(*impl) == &typeid(c10::TensorImpl) &&
+         c10::raw::intrusive_ptr::use_count(impl) == 1 && impl->autograd_meta() == nullptr &&
+         impl->is_cpu() && impl->unsafe_storage() && impl->pyobj_slot()->load_pyobj() == nullptr;
 }
 
 LazyImpl::Ptr LazyImpl::replace(const c10::TensorImpl& plain, Cell& cell) {

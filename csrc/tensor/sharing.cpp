@@ -85,7 +85,8 @@ void learn_slice_deleter(const c10::Storage& slice) {
 }
 
 void expose_if_slice(const c10::Storage& storage) {
-  if (storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get_deleter() != slice_deleter) return;
+  if (storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get_deleter() != slice_deleter)
+    return;
   const TraceLock lock;
   cell_for(storage).shared();
 }

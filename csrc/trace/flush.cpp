@@ -82,7 +82,8 @@ class Flush {
 Value* end_of_expression(Value* value) {
   while (!value->named() && value->users.size() == 1) {
     const Node& user = *value->users.front();
-    if (user.kind == NodeKind::kLibrary || user.relayout || user.value()->nbytes > value->nbytes) break;
+    if (user.kind == NodeKind::kLibrary || user.relayout || user.value()->nbytes > value->nbytes)
+      break;
     value = user.value();
   }
   return value;

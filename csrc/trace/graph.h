@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/core/ivalue.h>
 #include <c10/core/Storage.h>
 
 #include <cstdint>
@@ -7,11 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "core/recycled.h"
 #include "core/window.h"
-
-namespace c10 {
-struct IValue;
-}
 
 namespace torchy {
 
@@ -30,7 +28,7 @@ struct Memory {
 
 // One version of one storage, or a temporary. It is written once, so the trace is functional.
 // It lives while it is a cell's current version or has users.
-struct Value {
+struct Value : Recycled<Value> {
   int64_t nbytes = 0;
   Node* producer = nullptr;  // Null once it is stored.
   Memory memory;
@@ -60,16 +58,25 @@ struct Operand {
 enum class NodeKind : uint8_t { kPointwise, kReduction, kLibrary };
 enum class ReduceKind : uint8_t { kSum, kProd, kMax, kMin, kArgmax, kArgmin };
 // A library call that csrc/library can make in place of ATen.
-enum class Routine : uint8_t { kNone, kProduct, kConvolution, kConvolutionBackward, kAttention, kMaxPool };
+enum class Routine : uint8_t {
+  kNone,
+  kProduct,
+  kConvolution,
+  kConvolutionBackward,
+  kAttention,
+  kMaxPool
+};
 
 // One recorded op.
-struct Node {
+struct Node : Recycled<Node> {
   NodeKind kind;
-  const Op* op;                   // What replay calls,
-  std::vector<c10::IValue> args;  // with these arguments, in which
+  const Op* op;                           // What replay calls,
+  c10::SmallVector<c10::IValue, 4> args;  // with these arguments, in which
   c10::SmallVector<Operand, 2> inputs;
   c10::SmallVector<uint8_t, 4> slots;    // inputs[i] takes the place slots[i].
   c10::SmallVector<Operand, 1> outputs;  // A null value is an undefined or released result.
+
+  uint32_t wrapped = 0;  // The arguments that are Python numbers in the place of tensors.
 
   // Pointwise ops.
   const Signature* signature = nullptr;

@@ -1,7 +1,5 @@
 #include "trace/trace.h"
 
-#include <ATen/core/ivalue.h>
-
 #include <algorithm>
 
 #include "stats/counters.h"
