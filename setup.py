@@ -10,7 +10,7 @@ from setuptools.errors import SetupError
 
 ROOT = Path(__file__).parent.resolve()
 EXTENSION = "torchy._C"
-BUILD_RECORD = "_built_against.txt"  # torchy/_extension.py reads it before it loads the extension.
+BUILD_RECORD = "_built_against.txt"  # torchy/_loading.py reads it before it loads the extension.
 SOURCES = sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("csrc/**/*.cpp"))
 
 # at::parallel_for is inline, hence -fopenmp. The OpenMP runtime is not linked: the symbols resolve
@@ -27,6 +27,22 @@ SANITIZER_FLAGS = [
     "-fno-sanitize=vptr",
     "-fno-sanitize-recover=undefined",
 ]
+
+
+def write_units(folder: Path) -> list[str]:
+    """One translation unit per folder of csrc/: torch's headers take longer than our own code."""
+    units: dict[str, str] = {}
+    for source in map(Path, SOURCES):
+        # Each kernel file is compiled for an instruction set of its own.
+        name = source.stem if source.parent.name == "kernels" else source.parent.name
+        include = source.relative_to("csrc").as_posix()
+        units[name] = units.get(name, "") + f'#include "{include}"\n'
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in units.items():
+        unit = folder / f"{name}.cpp"
+        if not unit.exists() or unit.read_text() != text:
+            unit.write_text(text)
+    return [str(folder / f"{name}.cpp") for name in units]
 
 
 def wants_sanitizers() -> bool:
@@ -69,6 +85,7 @@ def configure() -> tuple[Extension, type[build_ext]]:
             self.build_temp = str(Path("build", "sanitized-objects" if sanitize else "objects"))
 
         def build_extension(self, extension: Extension) -> None:
+            extension.sources = write_units(Path("build", "units"))
             super().build_extension(extension)
             self.record_torch_version()
 

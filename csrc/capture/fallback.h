@@ -6,6 +6,8 @@ namespace torchy {
 
 // Registers the one boxed fallback through which every op passes. Throws if its key is taken.
 void install_fallback();
+// Speeds up the shape queries that forward AD makes.
+void install_meta_shapes();
 // Sends this thread's ops to it.
 void attach_thread();
 

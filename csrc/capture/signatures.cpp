@@ -33,7 +33,7 @@ const Signature& intern(Signature signature) {
   static auto& ids = *new std::map<std::string, int>;
   std::string text = c10::str(signature.name, signature.result, signature.compute);
   for (const Source& argument : signature.arguments) {
-    text += argument.source == Source::kLiteral ? "|" + argument.literal : "|";
+    text += c10::str("|", int{argument.source}, static_cast<int>(argument.dtype), argument.literal);
   }
   signature.id = ids.emplace(std::move(text), ids.size()).first->second;
   return signatures().emplace_back(std::move(signature));

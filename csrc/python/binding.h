@@ -21,6 +21,14 @@ struct Host {
 
 Host& host();
 
+using Original = c10::function_ref<PyObject*()>;
+using Objects = c10::ArrayRef<PyObject*>;
+// Stands in for a built-in method. Any keyword arguments follow the others, after a null.
+using Around = PyObject* (*)(PyObject* self, Objects args, Original original);
+
+void hook_method(const py::object& owner, const char* name, Around around);
+void hook_arithmetic(const py::object& tensor_type);
+
 // Wraps the C functions behind some of torch's Python attributes.
 void install_hooks();
 

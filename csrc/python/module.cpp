@@ -40,6 +40,7 @@ void install(py::object load_kernel, const py::object& storage_slice,
   host().own_folders = std::move(own_folders);
   host().library_folders = std::move(library_folders);
   learn_slice_deleter(torch::createStorage(storage_slice.ptr()));
+  install_meta_shapes();
   install_pool();
   install_autograd_hooks();
   install_hooks();

@@ -53,12 +53,13 @@ int Builder::expand_reduction(Node& node, AxisSet axes, Projection project) {
   const Operand& source = node.inputs.front();
   const int64_t extent = reduced_extent(node);
   const bool per_row = (axes & ~domain.with(Role::kOuter)) == 0;
-  const bool fits_row =
-      per_row && extent > kMaxUnrolledExtent && !node.serial && choose_row(node, axes);
+  const bool one_run = reduced_runs(node, /*merge=*/true).size() <= 1;
+  const bool fits_row = per_row && (extent > kMaxUnrolledExtent || !one_run) && !node.serial &&
+                        choose_row(node, axes);
   int nested = -1;
   if (!fits_row) {
     const bool affordable = redundancy(axes) <= kMaxUnrolledExtent || domain_size() < kSmallDomain;
-    if (extent <= kMaxNestedExtent && affordable && reduced_runs(node, true).size() <= 1) {
+    if (extent <= kMaxNestedExtent && affordable && one_run) {
       nested = domain.add(Role::kNested, extent);
     }
     if (nested < 0) return obstruct(*node.value(), "it reduces other dimensions than its reader");
@@ -104,7 +105,8 @@ bool Builder::choose_row(const Node& node, AxisSet axes) {
 
 bool Builder::promote_to_row(AxisSet axes) {
   constexpr int64_t kMaxColumns = 256;
-  if (domain.size(axes) <= kMaxUnrolledExtent || axes == domain.with(Role::kInner)) return true;
+  if ((extending_ && domain.size(axes) <= kMaxUnrolledExtent) || axes == domain.with(Role::kInner))
+    return true;
   const AxisSet outer = domain.with(Role::kOuter);
   if (domain.with(Role::kInner) != 0 || (axes & ~outer) != 0) return false;
   // Running down wide columns would slow the work that the kernel already has.

@@ -157,24 +157,38 @@ class Scheduler {
       std::ranges::sort(obstacles_, std::greater(), order);
 
       for (const Obstacle& obstacle : obstacles_) {
-        TORCH_INTERNAL_ASSERT(obstacle.value != value, node.op->name, " cannot be scheduled");
         want(obstacle.value, obstacle.why);
         stack_.push_back(obstacle.value);
       }
     }
   }
 
-  void call(Node& node) {
+  // Lists the pending sources as obstacles, and returns whether there are none.
+  bool sources_stored(const Node& node, const char* why) {
+    obstacles_.clear();
     node.for_each_source([&](Value* source) {
-      if (source->pending()) obstacles_.push_back({source, "a library call reads it"});
+      if (source->pending()) obstacles_.push_back({source, why});
     });
-    if (obstacles_.empty()) runner_.call_library(node, match_epilogue(node));
+    return obstacles_.empty();
+  }
+
+  void call(Node& node) {
+    if (sources_stored(node, "a library call reads it"))
+      runner_.call_library(node, match_epilogue(node));
+  }
+
+  void replay_alone(Node& node) {
+    if (sources_stored(node, "an op that is replayed reads it")) runner_.replay(node);
   }
 
   void fuse(Node& node) {
     if (node.base != nullptr && clear_way_to_update(node)) return;
     Group group;
-    if (!form_group(node, demand_, group, obstacles_)) return;
+    if (!form_group(node, demand_, group, obstacles_)) {
+      // No kernel can hold it, as when it has too many dimensions.
+      if (std::ranges::count(obstacles_, node.value(), &Obstacle::value) > 0) replay_alone(node);
+      return;
+    }
     if (runner_.launch(group)) return;
     std::vector<Value*> results;
     for (const Node* stored : group.stored) {

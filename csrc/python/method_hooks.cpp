@@ -1,0 +1,79 @@
+// Wraps a built-in method in place, so that it stays the same Python object.
+#include "python/binding.h"
+
+namespace torchy::python {
+namespace {
+
+struct MethodHook {
+  PyMethodDef definition;
+  PyCFunction original;
+  Around around;
+};
+
+constexpr size_t kMaxMethodHooks = 28;
+std::array<MethodHook, kMaxMethodHooks> method_hooks;
+size_t method_hook_count = 0;
+
+template <class Function>
+PyCFunction erased(Function function) {
+  return reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function));
+}
+
+// `Rest` is what the calling convention passes after the receiver and the arguments.
+template <size_t kSlot, class... Rest>
+PyObject* trampoline(PyObject* self, PyObject* args, Rest... rest) {
+  const MethodHook& hook = method_hooks[kSlot];
+  c10::SmallVector<PyObject*, 4> arguments;
+  if ((hook.definition.ml_flags & METH_VARARGS) != 0) {
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(args); ++at)
+      arguments.push_back(PyTuple_GET_ITEM(args, at));
+  }
+  if constexpr (sizeof...(Rest) == 1) {
+    PyObject* keywords = (rest, ...);
+    PyObject* value = nullptr;
+    if (keywords != nullptr) arguments.push_back(nullptr);
+    for (Py_ssize_t at = 0;
+         keywords != nullptr && PyDict_Next(keywords, &at, nullptr, &value) != 0;)
+      arguments.push_back(value);
+  }
+  return hook.around(self, arguments, [&] {
+    return reinterpret_cast<PyObject* (*)(PyObject*, PyObject*, Rest...)>(
+        reinterpret_cast<void (*)()>(hook.original))(self, args, rest...);
+  });
+}
+
+template <size_t... kSlots>
+PyCFunction trampoline_for(size_t slot, int flags, std::index_sequence<kSlots...> /*slots*/) {
+  const bool keywords = (flags & METH_KEYWORDS) != 0;
+  if ((flags & METH_FASTCALL) != 0) {
+    return keywords ? std::array{erased(trampoline<kSlots, Py_ssize_t, PyObject*>)...}.at(slot)
+                    : nullptr;
+  }
+  return (keywords ? std::array{erased(trampoline<kSlots, PyObject*>)...}
+                   : std::array{erased(trampoline<kSlots>)...})
+      .at(slot);
+}
+
+}  // namespace
+
+void hook_method(const py::object& owner, const char* name, Around around) {
+  const py::object callable = owner.attr(name);
+  PyMethodDef** definition = nullptr;
+  if (PyCFunction_Check(callable.ptr())) {
+    definition = &reinterpret_cast<PyCFunctionObject*>(callable.ptr())->m_ml;
+  } else if (Py_IS_TYPE(callable.ptr(), &PyMethodDescr_Type)) {
+    definition = &reinterpret_cast<PyMethodDescrObject*>(callable.ptr())->d_method;
+  }
+  const size_t slot = method_hook_count++;
+  const PyCFunction wrapper = definition == nullptr
+                                  ? nullptr
+                                  : trampoline_for(slot, (*definition)->ml_flags,
+                                                   std::make_index_sequence<kMaxMethodHooks>());
+  TORCH_CHECK(wrapper != nullptr, "Torchy cannot watch torch's ", name,
+              ": it has been replaced. Import torchy earlier.");
+  method_hooks[slot] = {**definition, (*definition)->ml_meth, around};
+  method_hooks[slot].definition.ml_meth = wrapper;
+  *definition = &method_hooks[slot].definition;
+}
+
+}  // namespace torchy::python
