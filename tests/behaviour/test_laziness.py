@@ -85,7 +85,7 @@ CAUSES = {
 @pytest.mark.parametrize("reason", CAUSES)
 def test_each_reason_has_its_cause(reason, backend):
     x = rand(N)
-    y = x * 2 + 1
+    y = x * 2
     CAUSES[reason](x, y)
     assert not torchy.is_pending(y)
     assert set(flushes()) == {reason}

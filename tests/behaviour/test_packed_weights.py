@@ -13,7 +13,7 @@ from torch import nn
 
 import torchy
 
-WARM_CALLS = 8
+WARM_CALLS = 40  # Small products stay with ATen until they are hot.
 
 
 def linear():
@@ -32,9 +32,16 @@ def network(request):
     return request.param
 
 
+@pytest.fixture(autouse=True)
+def _no_collection():
+    """Another test's garbage must not free its packed weights in the middle of this one."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @pytest.fixture(params=["auto", "jit"])
 def packing(request):
-    gc.collect()
     with using(request.param):
         yield
 
@@ -181,7 +188,6 @@ def test_changing_batch_sizes_do_not_repack(packing):
 
 @pytest.mark.parametrize("megabytes", [0, 3])
 def test_the_cap_and_the_off_switch(megabytes):
-    gc.collect()
     with using("auto", packed_mb=megabytes):
         model, x = nn.Sequential(*(nn.Linear(512, 512) for _ in range(6))), rand(48, 512)
         before = counter("packed_bytes")
@@ -193,7 +199,6 @@ def test_the_cap_and_the_off_switch(megabytes):
 
 
 def test_replay_packs_nothing(network, replay):
-    gc.collect()
     before = counter("packed_bytes")
     model, x = network()
     warm(model, x)

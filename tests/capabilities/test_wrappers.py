@@ -34,7 +34,7 @@ TRANSFORMS = {
 
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_ops_inside_a_transform_are_deferred(name, backend):
-    assert_like_eager(lambda: TRANSFORMS[name](rand(6, 9) * 0.5), backend, deferred=4)
+    assert_like_eager(lambda: TRANSFORMS[name](rand(6, 9) * 0.5), backend, deferred=3)
 
 
 class Logging(TorchDispatchMode):

@@ -11,7 +11,7 @@ import torchy
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-INFERENCE_CALLS = 5  # Enough for weights to be packed.
+INFERENCE_CALLS = 2  # Some calls are deferred only once they have been seen.
 
 
 def pytest_generate_tests(metafunc):

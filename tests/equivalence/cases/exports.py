@@ -214,3 +214,16 @@ def case_sparse_and_opaque_holders_see_later_writes():
     opaque = (values * 2).to_mkldnn()
     values.add_(1)
     return compressed.to_dense(), between, before, opaque.to_dense()
+
+
+def case_storage_slice_is_written_without_a_tensor():
+    source = torch.full((64,), 9, dtype=torch.uint8).untyped_storage()
+    seen = []
+    for write in (lambda s: s.fill_(7), lambda s: s.copy_(source), lambda s: s.__setitem__(3, 1)):
+        x = torch.arange(256, dtype=torch.uint8) + 1
+        part = x.untyped_storage()[64:128]
+        before = x * 2
+        write(part)
+        x.add_(1)
+        seen.append((part.tolist(), before, x))
+    return seen

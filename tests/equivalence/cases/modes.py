@@ -211,3 +211,15 @@ def case_warnings_repeat_with_their_statement():
             x.expand(5, 3).masked_fill_(x > 0, 1)
             counts.append(len(caught))
     return counts, x
+
+
+def case_thread_count_decides_how_a_sum_rounds():
+    original, x = torch.get_num_threads(), rand(400_001).abs()
+    totals = []
+    try:
+        for count in (1, 2, 3, 1):
+            torch.set_num_threads(count)
+            totals.append((x * 1.1).sum())
+    finally:
+        torch.set_num_threads(original)
+    return totals
