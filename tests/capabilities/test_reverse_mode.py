@@ -47,6 +47,16 @@ def test_one_gradient_reaching_two_leaves_is_not_shared(backend):
     assert_like_eager(program, backend, exact=True, deferred=6)
 
 
+@pytest.mark.xfail(reason="a gradient's version counter can be lower than eager's")
+def test_version_counter_of_a_gradient(replay):
+    def program():
+        x = torch.zeros(6, dtype=torch.bfloat16).requires_grad_()
+        (x * x + x).unfold(0, 3, 3).half()[2:].mean().backward(retain_graph=True)
+        return x.grad._version
+
+    assert_like_eager(program, "replay")
+
+
 def test_custom_function(backend):
     class Swish(torch.autograd.Function):
         @staticmethod
