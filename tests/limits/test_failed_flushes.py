@@ -71,6 +71,7 @@ def test_a_kernel_that_cannot_be_compiled_is_replayed_with_one_warning():
     ]
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_compiler_warning_raised_as_an_error_loses_nothing(jit, monkeypatch):
     def broken(description):
         raise RuntimeError("no code today")
