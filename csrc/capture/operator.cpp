@@ -64,7 +64,7 @@ void classify_aten(Operator& op, const c10::OperatorHandle& handle) {
   const bool implicit =
       handle.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
       !handle.hasKernelForDispatchKey(c10::DispatchKey::CPU);
-  op.inspects_storage = full_name == "fill_.Tensor" || name == "_new_zeros_with_same_feature_meta";
+  op.inspects_storage = name == "_new_zeros_with_same_feature_meta";
   if (name == "_lazy_clone") op.written = 1;  // Copy-on-write needs the tripwire's slot.
 
   if (!has_out && views().contains(name)) {

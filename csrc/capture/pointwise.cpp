@@ -68,6 +68,17 @@ Window add_inputs(Node& node, const Call& call, const Tensors& inputs, const Win
   return layout && !layout->same_elements(eager) ? *layout : eager;
 }
 
+// What lies outside a window that is about to be written. A pending write to the same window is
+// stepped over, so that the two fuse.
+Value* base_for(Cell& cell, const Window& window) {
+  if (cell.stale && cell.current == nullptr) return nullptr;
+  Value* current = cell.read();
+  const Node* writer = current->producer;
+  return writer != nullptr && writer->partial && writer->window().same_elements(window)
+             ? writer->base
+             : current;
+}
+
 // Appends a node that writes `target`, whose window is given, as a new version of its storage.
 void append_write(std::unique_ptr<Node> node, const Call& call, const Tensors& inputs,
                   const at::Tensor& target, const Window& window) {
@@ -78,7 +89,7 @@ void append_write(std::unique_ptr<Node> node, const Call& call, const Tensors& i
   node->overwrites = !blank;
   node->partial = window.nbytes() != nbytes;
   if (node->partial) {
-    node->base = cell.stale && cell.current == nullptr ? nullptr : cell.read();
+    node->base = base_for(cell, window);
     node->outputs.push_back(new_output(window, nbytes));
     return cell.publish(append(std::move(node), &call.op)->value());
   }
@@ -131,6 +142,10 @@ class PointwiseForm {
                                               : Window{signature->result, 0, sizes,
                                                        strides_of(args, sizes, *signature)};
       if (target != nullptr && !writable(*target, window, inputs)) return false;
+      // With other strides eager may take its scalar loop, which rounds differently.
+      if (form_ == kOut && !signature->exact &&
+          window.strides != strides_of(args, sizes, *signature))
+        return false;
       if (hopeless(*signature, sizes, inputs, target)) return false;
 
       auto node = node_for({form_ == kOut ? operator_for(functional_) : call.op, call.stack, args},
@@ -248,6 +263,13 @@ bool record_copy(const Call& call) {
   return call.finish(target);
 }
 
+bool record_fill_from_tensor(const Call& call) {
+  static const Operator& copy = operator_named("aten::copy_");
+  torch::jit::Stack stack{call.tensor(0), call.tensor(1), false};
+  return call.tensor(1).dim() == 0 && record_copy({copy, stack, stack}) &&
+         call.finish(call.tensor(0));
+}
+
 bool record_zero(const Call& call) {
   static const Operator& fill = operator_named("aten::fill_", "Scalar");
   torch::jit::Stack stack{call.tensor(0), 0};
@@ -265,6 +287,7 @@ Handler pointwise_handler(const c10::OperatorHandle& handle) {
   const c10::FunctionSchema& schema = handle.schema();
   std::string base = schema.name().substr(schema.name().find("::") + 2);
   if (base == "copy_") return record_copy;
+  if (base == "fill_" && schema.overload_name() == "Tensor") return record_fill_from_tensor;
   if (base == "zero_") return record_zero;
   const size_t outs = std::ranges::count_if(schema.arguments(), &c10::Argument::is_out);
   const bool in_place = outs == 0 && base.ends_with('_') && !base.ends_with("__");

@@ -29,7 +29,9 @@ bool called_by_user() {
     PyObject* name = PyDict_GetItem(globals.ptr(), key);
     if (name == nullptr || !PyUnicode_Check(name) || !PyUnicode_IS_ASCII(name)) return true;
     const std::string_view module = PyUnicode_AsUTF8(name);
-    if (module != "torch.autograd.forward_ad") return !module.starts_with("torch.");
+    // These only pass on a call to make_dual() or unpack_dual().
+    if (module != "torch.autograd.forward_ad" && module != "torch._functorch.predispatch")
+      return !module.starts_with("torch.");
     frame = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
   }
   return false;

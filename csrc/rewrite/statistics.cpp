@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "capture/reductions.h"
+#include "capture/strides.h"
 #include "rewrite/decompose.h"
 #include "schedule/program.h"
 
@@ -141,6 +142,26 @@ Results mse_loss_backward(Arguments args) {
   return {contiguous(x.sub(args[2].toTensor()).mul(scale).mul(grad))};
 }
 
+// The second result is what the backward op needs.
+Results log_sigmoid(Arguments args) {
+  const Tensor& x = args[0].toTensor();
+  if (!is_wide_float(x)) return {};
+  const Tensor buffer = x.abs().neg().exp();
+  return {contiguous(x.clamp_max(0).sub(buffer.log1p())), contiguous(buffer)};
+}
+
+// (grad_output, self, buffer)
+Results log_sigmoid_backward(Arguments args) {
+  const Tensor& grad = args[0].toTensor();
+  const Tensor& x = args[1].toTensor();
+  const Tensor& buffer = args[2].toTensor();
+  if (!alike(grad, x) || !alike(grad, buffer) ||
+      preserved_strides(grad) != strides_in_format(grad.sizes(), c10::MemoryFormat::Contiguous))
+    return {};
+  const Tensor share = buffer.div(buffer.add(1));
+  return {contiguous(share.neg().add(1).where(x.lt(0), share).mul(grad))};
+}
+
 Results dot(Arguments args) {
   const Tensor& x = args[0].toTensor();
   if (x.dim() != 1 || !alike(x, args[1].toTensor())) return {};
@@ -185,6 +206,8 @@ void add_statistics_decompositions(Handlers& handlers) {
            {"logsumexp", logsumexp},
            {"mse_loss", mse_loss},
            {"mse_loss_backward", mse_loss_backward},
+           {"log_sigmoid_forward", log_sigmoid},
+           {"log_sigmoid_backward", log_sigmoid_backward},
            {"dot", dot},
            {"mv", matrix_times_vector},
            {"triu", triangle<true>},

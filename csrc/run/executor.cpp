@@ -47,7 +47,9 @@ bool may_overwrite(const Group& group, const std::vector<Nest>& nests, const Nod
                    const Value& source) {
   if (settings.verify || (node.partial && node.base != &source)) return false;
   const auto still_reads = [&](const Node* user) {
-    return stays_pending(group, user) || (user->base == &source && user != &node);
+    const bool inherits =
+        user->base == &source && user != &node && std::ranges::count(group.stored, user) > 0;
+    return inherits || stays_pending(group, user);
   };
   if (std::ranges::any_of(source.users, still_reads)) return false;
   const Window& window = node.window();

@@ -23,7 +23,8 @@ Frame frame_of(const Node& node, const Window& positions) {
 
 }  // namespace
 
-Builder::Builder(const Domain& domain) : domain(domain), mark_(new_mark()) {
+Builder::Builder(const Domain& domain, bool shallow)
+    : domain(domain), mark_(new_mark()), shallow_(shallow) {
   constexpr size_t kTypicalSize = 32;
   program.code.reserve(kTypicalSize);
   program.accesses.reserve(kTypicalSize / 2);
@@ -77,6 +78,7 @@ const char* Builder::reason_not_to_inline(const Value& value, ScalarType dtype,
       (value.named() || value.wanted != nullptr || value.users.size() > kMaxUsersOfPieces)) {
     return "it writes part of a tensor that is still in use";
   }
+  if (shallow_ && within_piece_ && value.users.size() > 1) return "it is read in too many pieces";
   int count = 0;
   int first_cost = 0;
   int64_t elements = domain.size(address.axes());
@@ -124,6 +126,7 @@ int Builder::inline_producer(Value& value, const Address& address, Instance& mad
   }
   if (placement.verdict != Placement::kInside) return ask_for(placement, value);
   made.own = true;
+  const Scoped<bool> piece(within_piece_, within_piece_ || node.partial);
   return expand(node, address, [&](int64_t offset, StrideOfDim strides) {
     return frame.project(offset, strides);
   });

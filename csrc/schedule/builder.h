@@ -36,7 +36,8 @@ class Builder {
     Value* value;
   };
 
-  explicit Builder(const Domain& domain);
+  // A `shallow` build reads through pieces only as far as the first shared result.
+  Builder(const Domain& domain, bool shallow);
 
   void build(Node& root);
   // Tries to compute `user` too, at the positions where it reads `instance`. Changes nothing if
@@ -95,6 +96,8 @@ class Builder {
   int depth_ = 0;
   int row_reductions_ = 0;
   bool extending_ = false;
+  bool shallow_;
+  bool within_piece_ = false;
 };
 
 }  // namespace torchy

@@ -47,12 +47,12 @@ class Grouping {
   }
 
  private:
-  bool build_pieces() {
+  bool build_pieces(bool shallow = false) {
     const Window positions = result_positions(root_);
     const size_t most = positions.numel() < kLargeDomain ? kMaxPiecesWhenSmall : kMaxPieces;
     c10::SmallVector<Domain, 2> waiting{Domain(positions)};
     while (!waiting.empty()) {
-      Builder& piece = pieces_.emplace_back(waiting.pop_back_val());
+      Builder& piece = pieces_.emplace_back(waiting.pop_back_val(), shallow);
       piece.build(root_);
       obstacles_ = std::move(piece.obstacles);
       piece.obstacles.clear();
@@ -66,6 +66,9 @@ class Grouping {
       } else if (pieces_.size() + waiting.size() + 2 <= most) {
         waiting.push_back(domain.split(placement.axis, placement.amount));
         waiting.back().remove_nested();
+      } else if (!shallow) {
+        pieces_.clear();
+        return build_pieces(/*shallow=*/true);
       } else {
         obstacles_.push_back({value, "it is made of too many pieces"});
         return false;

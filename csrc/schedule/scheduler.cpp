@@ -216,7 +216,7 @@ class Scheduler {
     pending_cone(node.value());
     int64_t bytes = 0;
     for (const Node* reader : base.users) {
-      if (reader->walk == node.walk || reader->failed) continue;
+      if (reader->walk == node.walk || reader->order > node.order || reader->failed) continue;
       Value* result = first_output(*reader);
       bytes += result->nbytes;
       obstacles_.push_back({result, "what it reads is overwritten next"});

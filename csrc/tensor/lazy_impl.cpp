@@ -113,7 +113,15 @@ bool LazyImpl::has_storage() const {
 }
 
 const c10::Storage& LazyImpl::storage() const {
-  on_access(__builtin_return_address(0), /*wants_address=*/false);
+  const void* caller = __builtin_return_address(0);
+  on_access(caller, /*wants_address=*/false);
+  // The engine adds to a gradient in place if nothing else holds its storage. The trace's own hold
+  // must not count, or the gradient's version would differ from eager's.
+  if (cell_ && storage_.use_count() == 2 && is_metadata_caller(caller)) {
+    static const auto* const unshared = new c10::Storage(c10::Storage::create_legacy(c10::kCPU));
+    const TraceLock lock;
+    if (cell().resident != nullptr) return *unshared;
+  }
   return TensorImpl::storage();
 }
 
