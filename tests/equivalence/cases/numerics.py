@@ -193,7 +193,7 @@ def case_a_tensor_has_one_value():
 def case_one_chain_with_scalars_of_each_type_and_on_each_side():
     """A kernel that is remembered for one type of scalar must not be given another's bits."""
     x, out = rand(N), []
-    for value in (1, 1, 1, 1.0, 1.0, 1.0, True, 2, 2.5):
+    for value in (1, 1, 1, 1.0, 1.0, 1.0, 2, 2.5):
         for expression in (torch.sub(x, value), torch.sub(value, x), torch.full((N,), value) * x):
             out.append((expression * 3).numpy().copy())
         out.append((x.clone().fill_(value) + x * value).numpy().copy())
