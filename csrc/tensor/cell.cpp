@@ -193,7 +193,7 @@ Cell& cell_for(const c10::Storage& storage) {
   if (!cell) {
     cell = c10::make_intrusive<Cell>(storage);
     // numpy() marks what it exports in this way, also before Torchy was imported.
-    cell->always_shared = !storage.resizable() && storage.allocator() != nullptr;
+    cell->always_shared = !storage.resizable() && storage.allocator() != nullptr && is_heap_memory(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks());
   }
   return *cell;
 }

@@ -63,7 +63,7 @@ bool claim_mapped_range(Cell& cell) {
     const c10::weak_intrusive_ptr<Cell> weak(c10::intrusive_ptr<Cell>::reclaim_copy(&cell));
     claims.emplace(begin, Claim{end, weak});
   }
-  cell.always_shared = !alone;
+  if (!alone) cell.always_shared = true;
   return alone;
 }
 
@@ -88,7 +88,9 @@ void expose_if_slice(const c10::Storage& storage) {
   if (storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks().get_deleter() != slice_deleter)
     return;
   const TraceLock lock;
-  cell_for(storage).shared();
+  Cell& cell = cell_for(storage);
+  // A claim on a mapping is made once; any other slice shares its parent each time.
+  if (cell.private_deleter == nullptr && memory_is_private(cell)) cell.private_deleter = slice_deleter;
 }
 
 void lend(const c10::Storage& storage, std::function<bool()> outstanding, const Op* op) {
