@@ -38,6 +38,13 @@ bool hopeless(const Signature& signature, const Dims& sizes, const Tensors& inpu
   return signature.times_alone != kPatience;
 }
 
+// Optimizers add to their step counts and read them straight back, which should not be a flush.
+bool counts(const Signature& signature, const at::Tensor& target, const Tensors& inputs) {
+  return target.dim() == 0 && signature.name.starts_with("add.") &&
+         settings.backend != Backend::kJit && cell_of(target).current == nullptr &&
+         std::ranges::none_of(inputs, [](const at::Tensor* input) { return is_pending(*input); });
+}
+
 // Where operands overlap the target in other ways, eager raises or depends on its loop order.
 bool writable(const at::Tensor& target, const Window& window, const Tensors& inputs) {
   if (!readable(target) || LazyImpl::from(target.unsafeGetTensorImpl()) == nullptr) return false;
@@ -146,7 +153,9 @@ class PointwiseForm {
       if (form_ == kOut && !signature->exact &&
           window.strides != strides_of(args, sizes, *signature))
         return false;
-      if (hopeless(*signature, sizes, inputs, target)) return false;
+      if (hopeless(*signature, sizes, inputs, target) ||
+          (form_ == kInPlace && counts(*signature, *target, inputs)))
+        return false;
 
       auto node = node_for({form_ == kOut ? operator_for(functional_) : call.op, call.stack, args},
                            NodeKind::kPointwise);

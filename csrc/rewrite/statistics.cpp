@@ -1,6 +1,7 @@
 // Means, variances, norms, losses and the like, in terms of the reductions that kernels know.
 #include <ATen/core/Reduction.h>
 #include <ATen/ops/arange.h>
+#include <torch/csrc/autograd/forward_grad.h>
 
 #include <cmath>
 
@@ -123,6 +124,8 @@ bool alike(const Tensor& a, const Tensor& b) {
 Results mse_loss(Arguments args) {
   const Tensor& x = args[0].toTensor();
   const int64_t reduction = args[2].toInt();
+  // Eager's result sits in a storage as large as the input, which shows in how its tangent is made.
+  if (torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr) return {};
   if (!alike(x, args[1].toTensor()) ||
       (reduction != at::Reduction::Mean && reduction != at::Reduction::Sum))
     return {};

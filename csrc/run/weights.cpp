@@ -34,7 +34,13 @@ uint64_t fingerprint_of(const Operand& weight) {
 library::Packed* packed_form_of(const Operand& weight) {
   Cell* cell = weight.value != nullptr && weight.value->named() ? weight.value->cell : nullptr;
   if (cell == nullptr) return nullptr;
-  if (!cell->derived) cell->derived = std::make_unique<Derived>();
+  if (!cell->derived) {
+    // Weights made before the import die unnoticed, and their packed forms must not pile up.
+    constexpr int kWeightsPerSweep = 16;
+    static int weights_seen = 0;
+    if (cell->holders == 0 && ++weights_seen % kWeightsPerSweep == 0) sweep_cells();
+    cell->derived = std::make_unique<Derived>();
+  }
   auto& weights = cell->derived->weights;
   const uint64_t fingerprint = cell->address_seen ? fingerprint_of(weight) : 0;
   auto found = std::ranges::find_if(weights, [&](const Derived::Weight& known) {

@@ -2,6 +2,7 @@
 
 #include <c10/util/flat_hash_map.h>
 
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -115,15 +116,8 @@ void Cell::publish(Value* value) {
   }
 }
 
-void Cell::evict_resident(bool by_copy) {
+void Cell::evict_resident(c10::DataPtr bytes) {
   Value& value = *std::exchange(resident, nullptr);
-  c10::DataPtr bytes;
-  if (by_copy) {
-    bytes = allocate(value.nbytes);
-    std::memcpy(bytes.get(), value.memory.data, value.nbytes);
-  } else {
-    bytes = std::exchange(storage->_mutable_data_ptr_no_checks(), c10::DataPtr());
-  }
   value.memory = {bytes.get(), std::move(bytes), {}, {}};
   trace().count_as_held(&value);
 }
@@ -139,12 +133,17 @@ void Cell::commit() {
   }
   if (resident != &value) {
     const bool may_move = bytes_may_move();
-    if (resident != nullptr) evict_resident(/*by_copy=*/!may_move);
+    c10::DataPtr spare = std::move(value.memory.owned);
+    // Nothing here allocates: the trace could not recover from a failure at this point.
+    auto* bytes = static_cast<char*>(storage->_mutable_data_ptr_no_checks().get());
     if (may_move) {
-      storage->set_data_ptr_noswap(std::move(value.memory.owned));
+      std::swap(spare, storage->_mutable_data_ptr_no_checks());
+    } else if (resident != nullptr) {
+      std::swap_ranges(bytes, bytes + value.nbytes, static_cast<char*>(spare.get()));
     } else {
-      std::memcpy(storage->_mutable_data_ptr_no_checks().get(), value.memory.data, value.nbytes);
+      std::memcpy(bytes, spare.get(), value.nbytes);
     }
+    if (resident != nullptr) evict_resident(std::move(spare));
     move_in(*this, value);
   }
   stale = false;
@@ -153,7 +152,9 @@ void Cell::commit() {
 
 void Cell::detach_current() {
   if (current == nullptr) return;
-  evict_resident(/*by_copy=*/true);
+  c10::DataPtr copy = allocate(current->nbytes);
+  std::memcpy(copy.get(), current->memory.data, current->nbytes);
+  evict_resident(std::move(copy));
   std::exchange(current, nullptr)->cell = nullptr;
   update_tripwire();
 }
@@ -161,7 +162,7 @@ void Cell::detach_current() {
 void Cell::surrender() {
   const auto keep = c10::intrusive_ptr<Cell>::reclaim_copy(this);
   if (current == resident) std::exchange(current, nullptr)->cell = nullptr;
-  evict_resident(/*by_copy=*/false);
+  evict_resident(std::exchange(storage->_mutable_data_ptr_no_checks(), c10::DataPtr()));
   if (finished(*this)) cells().erase(storage);
 }
 
@@ -193,7 +194,9 @@ Cell& cell_for(const c10::Storage& storage) {
   if (!cell) {
     cell = c10::make_intrusive<Cell>(storage);
     // numpy() marks what it exports in this way, also before Torchy was imported.
-    cell->always_shared = !storage.resizable() && storage.allocator() != nullptr && is_heap_memory(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks());
+    cell->always_shared =
+        !storage.resizable() && storage.allocator() != nullptr &&
+        is_heap_memory(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks());
   }
   return *cell;
 }

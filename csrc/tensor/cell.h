@@ -64,7 +64,8 @@ struct Cell : c10::intrusive_ptr_target {
 
  private:
   bool bytes_may_move() const;
-  void evict_resident(bool by_copy);
+  // Gives the resident version `bytes`, which hold its contents, in place of the storage.
+  void evict_resident(c10::DataPtr bytes);
 };
 
 // The rest is used under the TraceLock, but for abandon().

@@ -90,7 +90,8 @@ void expose_if_slice(const c10::Storage& storage) {
   const TraceLock lock;
   Cell& cell = cell_for(storage);
   // A claim on a mapping is made once; any other slice shares its parent each time.
-  if (cell.private_deleter == nullptr && memory_is_private(cell)) cell.private_deleter = slice_deleter;
+  if (cell.private_deleter == nullptr && memory_is_private(cell))
+    cell.private_deleter = slice_deleter;
 }
 
 void lend(const c10::Storage& storage, std::function<bool()> outstanding, const Op* op) {

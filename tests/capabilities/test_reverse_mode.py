@@ -47,7 +47,6 @@ def test_one_gradient_reaching_two_leaves_is_not_shared(backend):
     assert_like_eager(program, backend, exact=True, deferred=6)
 
 
-@pytest.mark.xfail(reason="a gradient's version counter can be lower than eager's")
 def test_version_counter_of_a_gradient(replay):
     def program():
         x = torch.zeros(6, dtype=torch.bfloat16).requires_grad_()

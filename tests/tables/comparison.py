@@ -39,11 +39,6 @@ def map_tensors(function, tree):
     return tree_map_only(torch.Tensor, function, tree)
 
 
-def unversioned(derivatives):
-    """A derivative's version counter is known to differ from eager's: see docs/testing.md."""
-    return map_tensors(lambda tensor: tensor.data, derivatives)
-
-
 def tensors_in(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 

@@ -2,7 +2,7 @@
 
 import torch
 import torch.autograd.forward_ad as fwad
-from comparison import is_dense, map_tensors, tensors_in, unversioned
+from comparison import is_dense, map_tensors, tensors_in
 from support.values import layout
 
 
@@ -98,7 +98,7 @@ def gradient(op, sample):
         result = sample.output_process_fn_grad(_call(op, op.op, *_arguments(sample, track)))
         outputs = [t for t in tensors_in(result) if t.requires_grad and _differentiable(t)]
         seeds = list(map(_ramp, outputs))
-        return unversioned(torch.autograd.grad(outputs, leaves, seeds, allow_unused=True))
+        return torch.autograd.grad(outputs, leaves, seeds, allow_unused=True)
 
     return program
 
@@ -114,7 +114,7 @@ def tangent(op, sample):
         with fwad.dual_level():
             result = _call(op, op.op, *_arguments(sample, dual))
             duals = filter(_differentiable, tensors_in(result))
-            return unversioned([fwad.unpack_dual(output).tangent for output in duals])
+            return [fwad.unpack_dual(output).tangent for output in duals]
 
     return program if op.supports_forward_ad else None
 

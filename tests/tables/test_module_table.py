@@ -5,7 +5,7 @@ import copy as copying
 import pytest
 import selection
 import torch
-from comparison import assert_all_like_eager, map_tensors, tensors_in, unversioned, widened_copy
+from comparison import assert_all_like_eager, map_tensors, tensors_in, widened_copy
 
 import torchy
 
@@ -39,7 +39,7 @@ def training(prototype, call):
         if losses:
             sum(losses).backward()
         gradients = [tensor.grad for tensor in [*leaves, *module.parameters()]]
-        return outputs, unversioned(gradients), list(module.buffers())
+        return outputs, gradients, list(module.buffers())
 
     return program
 

@@ -26,6 +26,9 @@ def find_op(name: str) -> Any:
     """The overload that a name such as "aten::add.Tensor" stands for."""
     namespace, _, rest = name.partition("::")
     base, _, overload = rest.partition(".")
+    # `x * 2` is recorded with a Scalar, but the Tensor overload is what tracers and exporters see.
+    if overload == "Scalar" and base in ("add", "sub", "mul", "div"):
+        overload = "Tensor"
     return getattr(getattr(getattr(torch.ops, namespace), base), overload or "default")
 
 

@@ -80,17 +80,15 @@ class Scope:
     def execute(self, statement):
         try:
             exec(statement.code, self.names)
-            is_gradient = ".grad" in statement.source
-            return _reading(self.readings.pop(), is_gradient) if self.readings else None
+            return _reading(self.readings.pop()) if self.readings else None
         except Exception as error:
             return Raised(type(error).__name__, str(error).split("\n")[0])
 
 
-def _reading(tensor, is_gradient):
+def _reading(tensor):
     if tensor is None:
         return None
-    # A gradient's version counter is known to differ from eager's: see docs/testing.md.
-    version = None if is_gradient or tensor.is_inference() else tensor._version
+    version = None if tensor.is_inference() else tensor._version
     metadata = (tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), version)
     # Only a copy is exported: the tensor itself must stay eligible for deferred writes.
     with torchy.disabled():
