@@ -134,8 +134,9 @@ bool Executor::launch(Group& group) {
   CompiledGroup compiled;
   compiled.nests.reserve(group.pieces.size());
   for (Program& piece : std::exchange(group.pieces, {})) {
-    compiled.kernels.push_back(
-        find_kernel(compiled.nests.emplace_back(arrange(std::move(piece))), saved));
+    const Nest& nest = compiled.nests.emplace_back(arrange(std::move(piece)));
+    TORCH_INTERNAL_ASSERT(nest.stores_once() || !settings.check_metadata, nest.description());
+    compiled.kernels.push_back(nest.stores_once() ? find_kernel(nest, saved) : nullptr);
   }
   if (std::ranges::count(compiled.kernels, nullptr) > 0) {
     note_company(group);

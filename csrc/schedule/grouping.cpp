@@ -31,7 +31,7 @@ class Grouping {
   Grouping(Node& root, Demand demand, std::vector<Obstacle>& obstacles)
       : root_(root), demand_(demand), obstacles_(obstacles), mark_(new_mark()) {}
 
-  // Whether a sibling turned out to need storing in a shape that this kernel cannot give it.
+  // Whether the siblings turned out to need loops that this kernel cannot give them.
   bool overgrown() const { return overgrown_; }
 
   bool form(Group& group, bool with_siblings) {
@@ -41,7 +41,8 @@ class Grouping {
     enlist(pulled);
     prune();
     decide();
-    if (!obstacles_.empty()) return false;
+    overgrown_ = overgrown_ || (with_siblings && lost_its_row());
+    if (overgrown_ || !obstacles_.empty()) return false;
     finish(group);
     return true;
   }
@@ -183,6 +184,14 @@ class Grouping {
   bool any_user(const Member& member, Test&& test) {
     return std::ranges::any_of(member.node->value()->users,
                                [&](const Node* user) { return test(member_of(*user)); });
+  }
+
+  // A result that is stored once per row would be stored once per element if no row were left.
+  bool lost_its_row() const {
+    const Domain& domain = pieces_.front().domain;
+    return (domain.with(Role::kInner) & domain.root_axes()) != 0 &&
+           std::ranges::none_of(members_,
+                                [](const Member& member) { return member.kept && member.in_row; });
   }
 
   void must_store(Member& member) {

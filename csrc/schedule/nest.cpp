@@ -269,6 +269,15 @@ bool worth_splitting(const Nest& nest) {
 
 }  // namespace
 
+bool Nest::stores_once() const {
+  const AxisSet outer = axes.with(Role::kOuter);
+  const AxisSet loops = outer | axes.with(Role::kInner);
+  return std::ranges::all_of(accesses, [&](const Access& access) {
+    const AxisSet runs = access.address.axes() & (loops | axes.with(Role::kNested));
+    return !access.store || runs == outer || runs == loops;
+  });
+}
+
 Nest arrange(Program program) {
   Nest nest{std::move(program)};
   remove_dead_code(nest);

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.processes import run_source
-from support.runtime import assert_equal, counter, run_eagerly, start_counting
+from support.runtime import assert_equal, assert_like_eager, counter, run_eagerly, start_counting
 from support.values import LARGE, N, rand
 
 import torchy
@@ -172,3 +172,15 @@ def test_reductions_are_as_accurate_as_eager(name, shape, jit):
             one_ulp = truth.abs().max() * torch.finfo(torch.float32).eps
             assert (got - truth).abs().max() <= max(eager_error, 2 * one_ulp)
     assert counter("kernel_launches") > 0
+
+
+def test_a_small_sibling_is_stored_once_when_its_row_is_pruned(jit):
+    def program():
+        inputs = torch.ones(150, 150, 3).transpose(0, 1).repeat_interleave(2, 1) / 3
+        weight, bias = rand(1, 3) * 0.25, rand(1, seed=1).requires_grad_()
+        hidden = F.linear(inputs, weight, bias)
+        activation = F.gelu(hidden)
+        (activation * activation).mean().backward(retain_graph=True)
+        return bias.grad, weight
+
+    assert_like_eager(program, jit)
