@@ -47,7 +47,7 @@ const Handlers& handlers() {
     auto* table = new Handlers;
     for (const auto add : {add_factory_handlers, add_movement_handlers, add_reduction_handlers,
                            add_product_handlers, add_convolution_handlers, add_library_handlers,
-                           add_decompositions, add_indexing_rewrites}) {
+                           add_decompositions, add_indexing_rewrites, add_dropout_rewrites}) {
       add(*table);
     }
     return table;

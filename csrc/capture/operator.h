@@ -72,5 +72,6 @@ void add_convolution_handlers(Handlers& handlers);
 void add_library_handlers(Handlers& handlers);
 void add_decompositions(Handlers& handlers);
 void add_indexing_rewrites(Handlers& handlers);
+void add_dropout_rewrites(Handlers& handlers);
 
 }  // namespace torchy

@@ -106,6 +106,7 @@ Handler decomposed_update(Decomposition decomposition) {
 }
 
 void add_decompositions(Handlers& handlers) {
+  add_mask_decompositions(handlers);
   add_statistics_decompositions(handlers);
   add_normalisation_decompositions(handlers);
 }

@@ -23,6 +23,7 @@ Handler decomposed(Decomposition decomposition);
 // The same for an op that updates its arguments: calls that are not decomposed run now.
 Handler decomposed_update(Decomposition decomposition);
 
+void add_mask_decompositions(Handlers& handlers);
 void add_statistics_decompositions(Handlers& handlers);
 void add_normalisation_decompositions(Handlers& handlers);
 

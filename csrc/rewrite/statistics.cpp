@@ -116,6 +116,22 @@ Results logsumexp(Arguments args) {
   return {contiguous(args[2].toBool() ? result : result.squeeze(over->dims))};
 }
 
+// (self, dim)
+Results count_nonzero(Arguments args) {
+  const Tensor& x = args[0].toTensor();
+  const auto over = Over::parse(x, args[1]);
+  if (!over) return {};
+  return {x.to(c10::kBool).sum(over->dims)};
+}
+
+// (self, dim, keepdim, dtype)
+Results nansum(Arguments args) {
+  const Tensor& x = args[0].toTensor();
+  const auto over = Over::parse(x, args[1]);
+  if (!over || !is_wide_float(x) || !args[3].isNone()) return {};
+  return {x.masked_fill(x.isnan(), 0).sum(over->dims, args[2].toBool())};
+}
+
 bool alike(const Tensor& a, const Tensor& b) {
   return is_wide_float(a) && a.scalar_type() == b.scalar_type() && a.sizes() == b.sizes();
 }
@@ -211,6 +227,9 @@ void add_statistics_decompositions(Handlers& handlers) {
            {"mse_loss_backward", mse_loss_backward},
            {"log_sigmoid_forward", log_sigmoid},
            {"log_sigmoid_backward", log_sigmoid_backward},
+           {"count_nonzero", count_nonzero},
+           {"count_nonzero.dim_IntList", count_nonzero},
+           {"nansum", nansum},
            {"dot", dot},
            {"mv", matrix_times_vector},
            {"triu", triangle<true>},

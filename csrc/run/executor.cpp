@@ -130,7 +130,9 @@ Executor::~Executor() { at::enableRecordFunction(profiled_); }
 
 bool Executor::launch(Group& group) {
   if (must_match_eager_bits() && std::ranges::none_of(group.nodes, &Node::pinned)) return false;
-  const double saved = nanoseconds_saved(group);
+  constexpr double kToScheduleAnOp = 1000;
+  const double saved =
+      nanoseconds_saved(group) + kToScheduleAnOp * static_cast<double>(plans_.ops_at_stake());
   CompiledGroup compiled;
   compiled.nests.reserve(group.pieces.size());
   for (Program& piece : std::exchange(group.pieces, {})) {

@@ -70,6 +70,7 @@ int64_t Plans::number(Value* value) {
   if (std::exchange(value->visit, mark_) != mark_) {
     value->instance = static_cast<int>(values_.size());
     values_.push_back(value);
+    key_.push_back(2 * value->nbytes + int64_t{value->named()});
   }
   return value->instance;
 }
@@ -93,14 +94,14 @@ void Plans::describe(c10::ArrayRef<Node*> cone) {
     const Value& value = *node->value();
     int64_t flags = node->signature != nullptr ? node->signature->id + 1 : 0;
     for (const bool flag : {node->partial, node->overwrites, node->relayout, node->serial,
-                            node->failed, value.named(), value.wanted != nullptr}) {
+                            node->failed, value.wanted != nullptr}) {
       flags = 2 * flags + int64_t{flag};
     }
     key_.push_back((flags * 8 + static_cast<int64_t>(node->reduce)) * 256 + node->reduced_dims);
     // With the cone's own edges known, this tells whether anything outside reads it.
     key_.push_back(static_cast<int64_t>(value.users.size()) * 256 +
                    static_cast<int64_t>(node->inputs.size()));
-    key_.push_back(value.nbytes);
+    key_.push_back(node->times_kept);
     key_.push_back(number(node->base));
     std::ranges::for_each(node->inputs, add);
     add(node->outputs.front());
@@ -114,6 +115,7 @@ bool Plans::repeat(c10::ArrayRef<Node*> cone, c10::function_ref<void(const Compi
   if (table.plans.size() >= kMaxPlans || table.instructions >= kMaxPlannedInstructions) forget();
   const auto [entry, first_sight] = table.plans.emplace(hash_of(key_), nullptr);
   Plan* plan = entry->second.get();
+  seen_before_ = plan == nullptr && !first_sight;
   if (plan == nullptr || !std::ranges::equal(plan->key, key_)) {
     if (!first_sight) noted_ = std::make_unique<Plan>();
     return false;
@@ -148,6 +150,7 @@ void Plans::note(const CompiledGroup& step) {
 void Plans::give_up() { noted_.reset(); }
 
 void Plans::remember() {
+  seen_before_ = false;
   if (!noted_) return;
   noted_->key.assign(key_.begin(), key_.end());
   for (const Plan::Step& step : noted_->steps) {

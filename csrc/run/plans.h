@@ -14,7 +14,7 @@ struct CompiledGroup {
   c10::SmallVector<const Kernel*, 2> kernels;
 };
 
-// On small tensors, scheduling costs more than running. So the kernels that computed a small cone
+// Scheduling can cost more than running. So the kernels that computed a cone of pending ops
 // are remembered, under a key that holds all that the scheduler looked at, and launched again when
 // a cone with that key comes back.
 class Plans {
@@ -24,6 +24,8 @@ class Plans {
 
   // Runs the remembered steps and returns true, or else starts noting this cone's.
   bool repeat(c10::ArrayRef<Node*> cone, c10::function_ref<void(const CompiledGroup&)> run);
+  // How many ops would need no scheduling next time, if every step were a kernel.
+  size_t ops_at_stake() const { return seen_before_ ? nodes_.size() : 0; }
   // Call it before the step runs.
   void note(const CompiledGroup& step);
   // Something else than a kernel ran: the cone is not hot yet.
@@ -43,6 +45,7 @@ class Plans {
   c10::SmallVector<Node*, 64> nodes_;
   c10::SmallVector<Value*, 96> values_;
   uint64_t mark_ = 0;
+  bool seen_before_ = false;
   std::unique_ptr<Plan> noted_;
 };
 

@@ -40,7 +40,7 @@ void Builder::build(Node& root) {
       project(positions.offset, [&](int dim) { return positions.strides[dim]; });
   const int result = expand(root, address, project);
   if (result == kFailed) return;
-  remember({root.value(), positions.dtype, address, result, -1, cost_, true, true});
+  remember({root.value(), positions.dtype, address, result, -1, 0, 0, cost_, true, true});
 }
 
 int Builder::instance(Value* value, ScalarType dtype, const Address& address, AxisSet reader_axes) {
@@ -54,10 +54,12 @@ int Builder::instance(Value* value, ScalarType dtype, const Address& address, Ax
   Instance made{value, dtype, address, kFailed};
   if (value->pending()) {
     const int cost_before = cost_;
+    made.obstacles_before = obstacles.size();
     const char* reason = reason_not_to_inline(*value, dtype, address);
     made.instruction = reason != nullptr ? obstruct(*value, reason)
                                          : inline_once(*value, address, reader_axes, made);
     made.cost = cost_ - cost_before;
+    made.obstacles_after = obstacles.size();
     made.computed = made.instruction != kFailed;
     if (doomed()) return kFailed;
   }
@@ -83,12 +85,14 @@ const char* Builder::reason_not_to_inline(const Value& value, ScalarType dtype,
   int first_cost = 0;
   int64_t elements = domain.size(address.axes());
   for (int at = latest_instance(value); at >= 0; at = instances[at].earlier) {
-    if (!instances[at].computed) return "it is already an obstacle";
+    if (!instances[at].computed) return "it cannot be computed where it is read";
     ++count;
     first_cost = instances[at].cost;
     elements += domain.size(instances[at].address.axes());
   }
-  const bool repeats = count > 0 && elements * node.window().itemsize() > value.nbytes;
+  // A piece stands for the whole domain, or the smallest would see no repetition.
+  const bool repeats = count > 0 && static_cast<double>(elements * node.window().itemsize()) >
+                                        static_cast<double>(value.nbytes) * domain.share();
   if (repeats && !may_recompute(value, count, first_cost)) {
     return "its elements are read several times, at different positions";
   }
@@ -177,6 +181,14 @@ int Builder::expand_pointwise(Node& node, AxisSet axes, Projection project) {
 }
 
 int Builder::obstruct(Value& value, const char* why) {
+  // What stood in the way of inlining it may not stand in the way of its own kernel.
+  for (int at = extending_ ? -1 : latest_instance(value); at >= 0; at = instances[at].earlier) {
+    const Instance& inlined = instances[at];
+    for (size_t inner = inlined.obstacles_before;
+         inlined.computed && inner < inlined.obstacles_after; ++inner) {
+      obstacles[inner] = {&value, why};
+    }
+  }
   if (std::ranges::find(obstacles, &value, &Obstacle::value) == obstacles.end()) {
     obstacles.push_back({&value, why});
   }

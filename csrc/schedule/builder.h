@@ -24,10 +24,12 @@ class Builder {
     c10::ScalarType dtype;
     Address address;
     int instruction;
-    int earlier = -1;       // The same value's previous instance.
-    int cost = 0;           // Of the instructions that it added.
-    bool computed = false;  // Not loaded.
-    bool own = false;       // By its producer itself, rather than taken from that one's base.
+    int earlier = -1;             // The same value's previous instance.
+    size_t obstacles_before = 0;  // It met those from here
+    size_t obstacles_after = 0;   // to here.
+    int cost = 0;                 // Of the instructions that it added.
+    bool computed = false;        // Not loaded.
+    bool own = false;             // By its producer itself, rather than taken from that one's base.
   };
 
   // The build must start again on a changed domain.

@@ -11,7 +11,7 @@ Window result_positions(const Node& node) {
   return Window::contiguous(node.window().dtype, sizes);
 }
 
-Domain::Domain(const Window& root) : rank_(root.rank()) {
+Domain::Domain(const Window& root) : rank_(root.rank()), root_elements_(root.numel()) {
   for (const int dim : root.memory_order()) {
     const int axis = add(Role::kOuter, root.sizes[dim]);
     dims_[axis] = dim;

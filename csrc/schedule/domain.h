@@ -20,6 +20,11 @@ struct Domain : Axes {
   bool runs_over_root(int axis) const { return dims_[axis] >= 0; }
   AxisSet root_axes() const;
 
+  // How much of the root this piece covers.
+  double share() const {
+    return static_cast<double>(size(root_axes())) / static_cast<double>(root_elements_);
+  }
+
   void factor(int axis, int64_t fast_extent);
   // Keeps the first `count` positions of an axis, and returns the domain of the rest.
   Domain split(int axis, int64_t count);
@@ -32,6 +37,7 @@ struct Domain : Axes {
   std::array<int64_t, kMaxAxes> steps_{};
   std::array<int64_t, kMaxRank> starts_{};
   int rank_;
+  int64_t root_elements_;
 };
 
 }  // namespace torchy

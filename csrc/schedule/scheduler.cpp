@@ -68,24 +68,28 @@ class Scheduler {
                  values.end());
     if (values.empty()) return;
     const std::vector<Node*> cone = pending_cone(values);
-    const bool small = !settings.verify && std::ranges::all_of(cone, is_small);
+    const bool plannable = !settings.verify && std::ranges::all_of(cone, stands_alone);
     bool repeated = false;
-    if (small) guarded(*cone.back(), [&] { repeated = runner_.repeat(cone); });
+    if (plannable) guarded(*cone.back(), [&] { repeated = runner_.repeat(cone); });
     if (repeated) return;
 
-    // A small cone takes in no siblings from outside, so that it alone decides its kernels.
-    const Scoped<uint64_t> scope(demand_.mark, small ? new_mark() : demand_.mark);
+    // Such a cone takes in no siblings from outside, so that it alone decides its kernels.
+    const Scoped<uint64_t> scope(demand_.mark, plannable ? new_mark() : demand_.mark);
     for (Node* node : cone) node->needed = demand_.mark;
     std::ranges::sort(values, {}, [](const Value* value) { return value->producer->order; });
     for (Value* value : values | std::views::reverse) store(value);
-    if (small) runner_.remember();
+    if (plannable) runner_.remember();
   }
 
-  static bool is_small(const Node* node) {
+  // Whether nothing outside the cone that has just been walked could join this node's kernel.
+  static bool stands_alone(const Node* node) {
     if (node->kind == NodeKind::kLibrary) return false;
     const Window& domain =
         node->kind == NodeKind::kReduction ? node->inputs.front().window : node->window();
-    return domain.numel() < kLargeDomain && node->value()->nbytes < kWorthNotStoringBytes;
+    if (domain.numel() < kLargeDomain && node->value()->nbytes < kWorthNotStoringBytes) return true;
+    return std::ranges::all_of(node->value()->users, [&](const Node* user) {
+      return user->walk == node->walk || user->kind == NodeKind::kLibrary || user->relayout;
+    });
   }
 
   static Value* first_output(const Node& node) {

@@ -24,8 +24,8 @@ class Runner {
 
   // Returns false, having done nothing, if the group is not worth compiling yet.
   virtual bool launch(Group& group) = 0;
-  // Brackets the steps for a small cone. If repeat() returns true it has run them all, as it did
-  // for an equal cone before.
+  // Brackets the steps for a cone that stands alone. If repeat() returns true it has run them all,
+  // as it did for an equal cone before.
   virtual bool repeat(c10::ArrayRef<Node*> /*cone*/) { return false; }
   virtual void remember() {}
   // For these two, every source is stored.

@@ -184,3 +184,24 @@ def test_a_small_sibling_is_stored_once_when_its_row_is_pruned(jit):
         return bias.grad, weight
 
     assert_like_eager(program, jit)
+
+
+def test_a_masked_assignment_is_part_of_one_kernel(jit):
+    def program():
+        x = rand(67, 71) * 2
+        x[x < 0] = 0.5
+        x[rand(67, seed=1) > 0] = -1
+        return x.masked_fill(x > 1, rand(())) + 1
+
+    counters = assert_like_eager(program, jit, exact=True)
+    assert counters["flushes"] == {}
+    assert counter("kernel_launches") == 1
+
+
+def test_each_sweep_of_rolls_is_one_group(jit):
+    field = rand(256, 256)
+    start_counting()
+    for _ in range(10):
+        field = 0.25 * (field.roll(1, 0) + field.roll(-1, 0) + field.roll(1, 1) + field.roll(-1, 1))
+    steps = [line for line in torchy.explain(field).splitlines() if line.startswith("step")]
+    assert len(steps) <= 10

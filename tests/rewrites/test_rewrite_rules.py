@@ -96,12 +96,17 @@ RULES = {
         lambda: rand(200, 200).softmax(1),
         lambda: torch.linalg.vector_norm(rand(200, 200), 3),
     ),
+    "dropout_mask": (
+        lambda: [F.dropout(rand(size), 0.3) for size in (5000, 4097)] + [torch.get_rng_state()],
+        lambda: F.dropout(rand(100, 100).t(), 0.3),
+    ),
     "row_indexing": (lambda: rows(0), lambda: rows(-5)),
 }
 
 
 def times_fired(rule, program):
     want = run_eagerly(program)
+    torch.manual_seed(0)
     start_counting()
     result = program()
     torchy.flush()
