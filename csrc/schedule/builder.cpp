@@ -80,6 +80,7 @@ const char* Builder::reason_not_to_inline(const Value& value, ScalarType dtype,
       (value.named() || value.wanted != nullptr || value.users.size() > kMaxUsersOfPieces)) {
     return "it writes part of a tensor that is still in use";
   }
+  if (read_as_stencil(value)) return "it is read as a stencil";
   if (shallow_ && within_piece_ && value.users.size() > 1) return "it is read in too many pieces";
   int count = 0;
   int first_cost = 0;

@@ -29,6 +29,31 @@ int64_t reduced_extent(const Node& node) {
   return node.inputs.front().window.numel() / node.window().numel();
 }
 
+bool read_as_stencil(const Value& value) {
+  constexpr size_t kMostUsers = 32;
+  const Node& node = *value.producer;
+  const auto computed = [](const Operand& input) {
+    return input.value != nullptr && input.value->pending();
+  };
+  if (value.users.size() < 3 || value.users.size() > kMostUsers || node.partial || is_huge(value) ||
+      std::ranges::none_of(node.inputs, computed)) {
+    return false;
+  }
+  c10::SmallVector<const Window*, 8> windows;
+  int64_t bytes = 0;
+  for (const Node* user : value.users) {
+    for (const Operand& input : user->inputs) {
+      const auto same = [&](const Window* seen) {
+        return seen->offset == input.window.offset && seen->numel() == input.window.numel();
+      };
+      if (input.value != &value || std::ranges::any_of(windows, same)) continue;
+      windows.push_back(&input.window);
+      bytes += std::min(input.window.nbytes(), value.nbytes);
+    }
+  }
+  return 2 * bytes > 5 * value.nbytes;
+}
+
 bool may_recompute(const Value& value, int instances, int cost) {
   if (is_huge(value)) return instances < 8 && cost <= 256;
   return (instances < 9 && cost <= 3) || (instances < 3 && cost <= 16);

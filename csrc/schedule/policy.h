@@ -40,6 +40,9 @@ bool is_huge(const Value& value);
 int cost_of(const Node& node);
 int64_t reduced_extent(const Node& node);
 
+// Whether its readers see it at so many shifts that storing it first is sure to be better.
+bool read_as_stencil(const Value& value);
+
 // Whether a node that a kernel has computed `instances` times, at `cost` each, may be computed
 // again.
 bool may_recompute(const Value& value, int instances, int cost);
