@@ -172,7 +172,8 @@ class PointwiseForm {
             tensor_for(with_strides(append(std::move(node), layout, &call.op), window), window);
       }
     }
-    return call.finish(target != nullptr ? *target : std::move(result));
+    if (target != nullptr) result = *target;
+    return call.finish(std::move(result));
   }
 
  private:

@@ -154,6 +154,7 @@ void run_now(const Call& call) {
 }
 
 void run_view(const Call& call, const c10::OperatorHandle& handle, c10::DispatchKeySet keys) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the kernel pops the original.
   const at::Tensor source = call.tensor(0);
   const LazyImpl* lazy = source.defined() ? LazyImpl::from(source.unsafeGetTensorImpl()) : nullptr;
   {

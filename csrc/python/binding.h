@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include <string>

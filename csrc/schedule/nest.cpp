@@ -1,6 +1,7 @@
 #include "schedule/nest.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 #include "schedule/policy.h"
@@ -147,7 +148,7 @@ double cost_along(const Nest& nest, int vector) {
             static_cast<double>(skipped);
   }
   const int64_t extent = axes.extents[vector];
-  const auto steps = static_cast<double>((extent + kLanes - 1) / kLanes);
+  const double steps = std::ceil(static_cast<double>(extent) / kLanes);
   constexpr double kLoopCost = 4;
   constexpr double kHorizontalCost = 20;
   double total = cost * steps + kLoopCost;

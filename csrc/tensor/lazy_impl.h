@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/core/TensorImpl.h>
+#include <c10/util/FunctionRef.h>
 
 #include "tensor/cell.h"
 #include "trace/flush.h"
