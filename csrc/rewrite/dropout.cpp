@@ -108,7 +108,7 @@ bool draws_like_eager() {
 
 // (self, p, generator)
 bool draw_bernoulli(const Call& call) {
-  const at::Tensor mask = call.tensor(0);
+  const at::Tensor& mask = call.tensor(0);
   const double probability = call.args[1].toDouble();
   if (mask.scalar_type() != c10::kFloat || mask.numel() < kFewestDraws || !call.args[2].isNone() ||
       !(probability >= 0 && probability <= 1)) {
