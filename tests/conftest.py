@@ -1,6 +1,7 @@
 """Options and fixtures of the whole suite. Nothing here imports torchy until a test asks."""
 
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -21,6 +22,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A background job inherits SIGINT as ignored, and some tests interrupt themselves.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     cache = tempfile.TemporaryDirectory(prefix="torchy-tests-", ignore_cleanup_errors=True)
     config.add_cleanup(cache.cleanup)
     os.environ["TORCHY_CACHE_DIR"] = cache.name
