@@ -20,7 +20,7 @@ namespace {
 // What a kernel gains over replay: a call and a trip through memory for all ops but one, and the
 // better arithmetic of costly ops.
 double nanoseconds_saved(const Group& group) {
-  constexpr double kPerCall = 1000;
+  constexpr double kPerCall = 3000;
   constexpr double kPerElement = 0.5;
   constexpr double kPerInstruction = 0.02;
   if (settings.backend == Backend::kJit || std::ranges::any_of(group.nodes, &Node::pinned)) {
