@@ -86,8 +86,8 @@ def details(table: Table, group: str) -> str:
     return markdown(header, lines)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.summary", description=__doc__)
+def read_arguments(program: str, description: str) -> Table:
+    parser = argparse.ArgumentParser(prog=program, description=description)
     parser.add_argument("files", nargs="+", type=Path, help="written by benchmarks.speed --json")
     table: Table = {}
     for path in parser.parse_args().files:
@@ -95,6 +95,11 @@ def main() -> None:
             table |= json.loads(path.read_bytes())
         except (OSError, TypeError, ValueError) as error:
             parser.error(f"cannot read {path}: {error}")
+    return table
+
+
+def main() -> None:
+    table = read_arguments("python -m benchmarks.summary", __doc__)
     print(headline(table))
     for group, title in TITLES.items():
         print(f"\n## {title}\n\n{details(table, group)}")

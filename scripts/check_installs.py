@@ -126,7 +126,7 @@ class Check:
         report = run(programs / "torchy", "doctor", **variables)
         if builds_now or not plain:
             print(*progress, report.partition("\n\n")[0], sep="\n")
-            run(programs / "torchy", "bench", **variables)
+            run(programs / "torchy", "bench", "--repeats=1", **variables)
             cases = [self.folder / "tests" / name for name in self.options.tests.split(",")]
             pytest = [programs / "python", "-m", "pytest", "-q", "--numprocesses=2", *cases]
             print(run(*pytest, OMP_WAIT_POLICY="passive", **variables).splitlines()[-1])

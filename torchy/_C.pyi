@@ -28,6 +28,24 @@ class Counters(TypedDict):
     packed_bytes: int
     cache_sizes: dict[str, int]  # Entries in each bounded in-memory cache.
 
+class OpTime(TypedDict):
+    op: str
+    calls: int
+    seconds: float
+    why: str
+
+class Times(TypedDict):
+    """Measured only while sites are recorded, which was for timed_seconds."""
+
+    op_times: list[OpTime]
+    time_split: dict[str, float]
+    timed_seconds: float
+
+class Origin(TypedDict):
+    file: str
+    line: int
+    seconds: float
+
 class Site(TypedDict):
     file: str  # The innermost frame outside torch and Torchy; "" if none, or past the site limit.
     line: int
@@ -39,6 +57,10 @@ class Site(TypedDict):
     ops: int
     seconds: float
     kernels: dict[str, int]  # Launches by label, such as "mul add tanh sum".
+    function: str  # The innermost one, with its module, if it is torch's or a library's.
+    cuts: int
+    lost_seconds: float
+    origins: list[Origin]  # A line may be there more than once.
 
 class View(TypedDict):
     """A strided view of a value. A value is one version of one flat block of memory."""
@@ -78,6 +100,7 @@ def start(
     *,
     load_kernel: Callable[[str], int],
     own_folders: Sequence[bytes],
+    torch_folders: Sequence[bytes],
     library_folders: Sequence[bytes],
     main_thread: int,
 ) -> None: ...
@@ -128,6 +151,7 @@ def internal_counters() -> dict[str, int]: ...  # For tests; no report has them.
 def reset_counters() -> None: ...  # Clears the sites too. Pending ops stay counted as deferred.
 def nest_recording(step: int) -> None: ...  # Sites are recorded while the sum is above 0.
 def sites() -> list[Site]: ...
+def times() -> Times: ...
 def describe(tensors: Sequence[torch.Tensor], copy_inputs: bool) -> Graph: ...
 def rehearse(tensors: Sequence[torch.Tensor]) -> tuple[Graph, list[Step]]: ...
 def first_mismatch() -> str | None: ...  # What verify mode found. It also prints it to stderr.
@@ -141,6 +165,7 @@ def use_pool(on: bool) -> None: ...
 def use_quick_meta_shapes(on: bool) -> None: ...
 def use_lazy_autograd_meta(on: bool) -> None: ...
 def use_accumulation_callers(on: bool) -> None: ...
+def use_profiler_callers(on: bool) -> None: ...
 def guard_data_assignment() -> None: ...
 def wrap_method(method: object, wrapper: str) -> None: ...
 def unwrap_method(method: object) -> None: ...
@@ -153,4 +178,5 @@ def address_is_given(tensor: torch.Tensor) -> bool: ...
 def capture_key_looks_like_a_mode(plain: torch.Tensor) -> bool: ...
 def share_of_stock_kernels() -> float: ...
 def export_through(table: object, tensor: torch.Tensor) -> None: ...
+def describe_as_profiler(tensor: torch.Tensor) -> None: ...
 def accumulate_probes(more: Callable[[], None]) -> None: ...

@@ -33,9 +33,14 @@ def install(settings: Settings) -> dict[Hook, str]:
         _C.define_pointwise(name, **{k: v for k, v in vars(op).items() if k != "lower"})
     _C.start(
         load_kernel=_load_kernel,
-        own_folders=[*_prefixes(Path(__file__).parent, Path(torch.__file__).parent), b"<frozen "],
+        own_folders=[*_prefixes(Path(__file__).parent), b"<frozen "],
+        torch_folders=_prefixes(Path(torch.__file__).parent),
         library_folders=_prefixes(
-            sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+            sysconfig.get_path("stdlib"),
+            site.getusersitepackages(),
+            *site.getsitepackages(),
+            # Where torch.hub and transformers put the code that they download.
+            *(os.path.expanduser(f"~/.cache/{name}") for name in ("torch", "huggingface")),
         ),
         main_thread=threading.main_thread().ident or 0,
     )

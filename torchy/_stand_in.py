@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 
 if TYPE_CHECKING:
-    from torchy._C import Counters, Graph, Site, Step
+    from torchy._C import Counters, Graph, Site, Step, Times
 
 
 class FlushError(RuntimeError):
@@ -52,6 +52,10 @@ def counters() -> "Counters":
 
 def sites() -> list["Site"]:
     return []
+
+
+def times() -> "Times":
+    return {"op_times": [], "time_split": {}, "timed_seconds": 0.0}
 
 
 def describe(tensors: Sequence[torch.Tensor], copy_inputs: bool) -> "Graph":

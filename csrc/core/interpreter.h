@@ -23,14 +23,16 @@ struct SourceLine {
   auto operator<=>(const SourceLine&) const = default;
 };
 
-// The innermost frame outside torch and Torchy and, if that is in a library, the user's frame.
 struct Location {
-  SourceLine site;
-  SourceLine caller;
+  SourceLine site;       // The innermost frame outside torch and Torchy.
+  SourceLine caller;     // If that is in a library or in generated code, the user's frame.
+  std::string function;  // The innermost one outside Torchy, with its module, unless the user's.
   auto operator<=>(const Location&) const = default;
 };
 
-Location current_location();
+// kSite is quicker. It gives no function, and a caller only for generated code.
+enum class Detail : uint8_t { kSite, kAll };
+Location current_location(Detail detail = Detail::kAll);
 
 struct Compiled {
   uintptr_t address = 0;  // 0 if it failed,

@@ -11,8 +11,8 @@ namespace torchy {
 // Torchy puts it in a thread's include set, and never in a tensor's key set.
 constexpr c10::DispatchKey kCaptureKey = c10::DispatchKey::Fake;
 
-// While Torchy is being installed, it calls a part of the autograd engine itself.
-enum class EngineProbe : uint8_t { kNone, kLearning, kTesting };
+// While Torchy is being installed, it calls parts of the autograd engine and the profiler itself.
+enum class CallerProbe : uint8_t { kNone, kLearningEngine, kTestingEngine, kLearningProfiler };
 
 struct ThreadState {
   int lock_depth = 0;
@@ -29,7 +29,7 @@ struct ThreadState {
   bool ignores_signals = false;
   bool interrupted = false;    // A signal handler's exception is waiting to be raised.
   bool sparse_memory = false;  // What is being allocated may be left mostly untouched.
-  EngineProbe engine_probe = EngineProbe::kNone;
+  CallerProbe caller_probe = CallerProbe::kNone;
   uint64_t pin_token = 0;  // Not 0 while this thread has pinned storages.
   void* released_gil = nullptr;
 

@@ -5,12 +5,7 @@
 namespace torchy {
 namespace {
 
-// Writing a result and reading it back.
-double traffic_time(const Node& node) {
-  constexpr double kFitsInCache = 1 << 19;
-  const auto elements = static_cast<double>(node.iteration_space().numel());
-  return elements * (elements < kFitsInCache ? 0.15 : 0.4);
-}
+double traffic_of(const Node& node) { return traffic_time(node.iteration_space().numel()); }
 
 // What ATen's loops lose beside a kernel's.
 double arithmetic_time(const Node& node) {
@@ -29,7 +24,7 @@ Gain gain_of(c10::ArrayRef<Node*> nodes, size_t stored) {
   for (const Node* node : nodes) {
     // Even a result that is stored need not be read back, unless it is the last.
     const double share = node == nodes.back() ? 0 : stored == nodes.size() ? 0.5 : 1;
-    const double traffic = share * traffic_time(*node);
+    const double traffic = share * traffic_of(*node);
     const double arithmetic = arithmetic_time(*node);
     gain.over_replay += kReplayTime + traffic + (node->needs_kernel() ? 0 : arithmetic);
     // Eager has no such op as a relayout, or as the parts of a softmax.
@@ -42,13 +37,13 @@ Gain gain_of(c10::ArrayRef<Node*> nodes, size_t stored) {
 // It needs no launch of its own, and finds its input in the cache.
 Gain gain_of_epilogue(c10::ArrayRef<Node*> nodes) {
   const Gain alone = gain_of(nodes, 1);
-  const double spared = kLaunchTime + traffic_time(*nodes.front());
+  const double spared = kLaunchTime + traffic_of(*nodes.front());
   return {alone.over_replay + spared, alone.over_eager + spared + kStepTime};
 }
 
 double eager_time(const Node& node) {
   if (node.counted_as == nullptr) return 0;
-  return kEagerCallTime + (node.kind != NodeKind::kLibrary ? traffic_time(node) : 0);
+  return kEagerCallTime + (node.kind != NodeKind::kLibrary ? traffic_of(node) : 0);
 }
 
 }  // namespace torchy

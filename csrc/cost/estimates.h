@@ -19,6 +19,12 @@ constexpr double kFlushTime = 3000;
 
 constexpr double scheduling_time(size_t ops) { return 3000 + 800 * static_cast<double>(ops); }
 
+// Writing a result and reading it back.
+constexpr double traffic_time(int64_t elements) {
+  constexpr int64_t kFitsInCache = 1 << 19;
+  return static_cast<double>(elements) * (elements < kFitsInCache ? 0.15 : 0.4);
+}
+
 // What a compiled group gains each time that it runs.
 struct Gain {
   double over_replay = 0;

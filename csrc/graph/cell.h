@@ -69,6 +69,7 @@ struct Cell : c10::intrusive_ptr_target, InSmallBlocks {
   c10::DeleterFnPtr private_deleter = nullptr;  // Frees memory that is known not to be shared.
   std::shared_ptr<FileLease> lease;             // On the file that the bytes are mapped from.
   int writers = 0;                              // Threads that wait to write it at once.
+  uint32_t cut = 0;  // The flush that stored it: see runtime/step_record.h.
   bool tripped = false;
   bool attended = false;       // Attention has read it as keys or values.
   bool address_given = false;  // The user's code has it as a number, so nothing may be derived.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/layout.h"
+#include "core/provenance.h"
 #include "core/recycled.h"
 #include "graph/op.h"
 #include "graph/signature.h"
@@ -128,7 +129,8 @@ struct Node : Recycled<Node> {
   bool failed = false;
   bool retired = false;
   uint8_t times_kept = 0;  // Kernels that computed it and did not store it.
-  std::string source;      // The user's line, in verify mode.
+  uint32_t cut = 0;        // The flush in which one last did: see runtime/step_record.h.
+  Provenance provenance;
 
   Node* previous = nullptr;
   Node* next = nullptr;

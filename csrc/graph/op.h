@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <string>
 
+#include "core/timer.h"
+#include "core/why.h"
+
 namespace c10 {
 class OperatorHandle;
 }
@@ -19,6 +22,10 @@ struct Op {
   const StockKernel* kernel = nullptr;
   mutable std::atomic<int64_t> ran_at_once{0};
   mutable int64_t replayed = 0;
+  mutable std::array<Tally, kWhyNames.size()> times;
+
+  Tally& time(Why why) const { return times[static_cast<size_t>(why)]; }
+  std::string name_without_overload() const { return name.substr(0, name.find('.')); }
 };
 
 }  // namespace torchy

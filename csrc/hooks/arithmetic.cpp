@@ -11,8 +11,10 @@
 #include "cost/ledger.h"
 #include "hooks/borrowed.h"
 #include "hooks/hooks.h"
+#include "ops/attribution.h"
 #include "ops/capture.h"
 #include "ops/tables.h"
+#include "runtime/runtime.h"
 #include "tensor/lazy_impl.h"
 
 namespace torchy::hooks {
@@ -27,7 +29,8 @@ bool nothing_intercepts() {
   return (keys.included_ | kHarmless) == kHarmless && keys.included_.has(kCaptureKey) &&
          !keys.excluded_.has(kCaptureKey) && !fake_mode_is_on() &&
          !at::impl::torch_function_mode_enabled() &&
-         !at::impl::PythonTorchFunctionTLS::peek_skip_next() && thread_is_lazy();
+         !at::impl::PythonTorchFunctionTLS::peek_skip_next() && !ops_are_observed() &&
+         thread_is_lazy();
 }
 
 const at::Tensor* exact_tensor(PyObject* object) {
@@ -80,6 +83,8 @@ PyObject* compute(PyObject* self, Objects args, Original original) {
     b != nullptr ? boxed.add(*b) : boxed.add(*number);
     if (kOp == kAdd || kOp == kSubtract) boxed.add(1);
     const Operator& op = *overloads[b != nullptr ? 1 : 0];
+    std::optional<Attribution> attribution;
+    if (is_timing()) attribution.emplace(op, Operands(op, boxed.args()));
     if (Outputs results; op.handler({op, boxed.args(), results})) {
       own_ledger.add(kDispatchTime);
       own_ledger.note_deferred();

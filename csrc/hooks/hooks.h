@@ -17,6 +17,9 @@ bool capture_key_looks_like_a_mode(const at::Tensor& plain);
 void use_quick_meta_shapes(bool on);
 void guard_data_assignment();
 void learn_accumulation_callers();
+void learn_profiler_callers();
+// Does what the profiler does to an argument under record_shapes.
+void describe_as_profiler(const at::Tensor& tensor);
 // Has the engine's own code add two gradients, and then calls `more` as if from the engine.
 void accumulate(at::Tensor first, at::Tensor second, c10::function_ref<void()> more);
 

@@ -1,9 +1,9 @@
 #include "ops/capture.h"
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/csrc/profiler/orchestration/observer.h>
 
 #include "cost/ledger.h"
+#include "ops/attribution.h"
 #include "ops/recording.h"
 #include "ops/shared_operands.h"
 #include "ops/tables.h"
@@ -76,7 +76,7 @@ bool steps_aside(const Operator& op, const Operands& operands) {
 
 bool thread_is_lazy() {
   return settings().enabled.load(std::memory_order_relaxed) && this_thread.eager_depth == 0 &&
-         !torch::profiler::impl::profilerEnabled() && !inner_ops_are_watched();
+         !inner_ops_are_watched();
 }
 
 void prepare_operands(const Operator& op, const Operands& operands) {
@@ -144,8 +144,8 @@ Capture::Capture(const Operator& op, const Operands& operands) : op_(op), operan
   if (!lazy_ || !(composite || op.handler)) return;
   if (!operands.all_plain_cpu(op.handler.also_takes)) return;
   // The ops inside a composite decide for themselves, as one of them may be large and inexact.
-  const bool aside = (!composite || op.only_moves) && steps_aside(op, operands);
-  if (aside || !op_tables().stock.in_place(op)) return;
+  aside_ = (!composite || op.only_moves) && steps_aside(op, operands);
+  if (aside_ || !op_tables().stock.in_place(op)) return;
   offers_ = static_cast<bool>(op.handler);
   if (composite) way_ = Way::kComposite;
 }
@@ -158,6 +158,8 @@ Capture::~Capture() {
 }
 
 bool Capture::record(std::span<c10::IValue> args, Outputs& results) {
+  std::optional<Attribution> attribution;
+  if (is_timing()) attribution.emplace(op_, operands_);
   const Call call{op_, args, results};
   const bool recorded = op_.handler(call) || record_on_shared_memory(call, operands_);
   if (recorded) own_ledger.note_deferred();
@@ -190,7 +192,15 @@ void Capture::run_now() {
   }
   thread_.metadata_only = metadata_only;
   thread_.sparse_memory = op_.leaves_blank;
+  if (is_timing() && !metadata_only && op_.counted) start_timer();
   enter_native_kernel();
+}
+
+void Capture::start_timer() {
+  const Why why = !lazy_   ? Why::kSwitchedOff
+                  : aside_ ? Why::kSteppedAside
+                           : why_run_at_once(op_, operands_);
+  timer_.start(op_.time(why));
 }
 
 // Kernels keep raw pointers across the ops that they call, so none of those may be deferred.

@@ -38,6 +38,7 @@ class Capture {
  private:
   enum class Way : uint8_t { kNow, kView, kComposite };
 
+  void start_timer();
   void enter_native_kernel();
   void adopt_view(at::Tensor& result) const;
 
@@ -47,12 +48,14 @@ class Capture {
   Way way_ = Way::kNow;
   bool lazy_ = false;
   bool offers_ = false;
+  bool aside_ = false;
   bool idle_ = false;
   // What the thread had before.
   const bool was_native_ = thread_.in_native_kernel;
   const bool was_metadata_only_ = thread_.metadata_only;
   const bool was_sparse_ = thread_.sparse_memory;
   std::optional<c10::impl::ExcludeDispatchKeyGuard> eager_;
+  Timer timer_;
 };
 
 // Makes the arguments' bytes current, and safe to write where the op does.

@@ -3,7 +3,6 @@
 #include "core/frame.h"
 #include "core/thread_state.h"
 #include "runtime/limits.h"
-#include "runtime/verify.h"
 #include "runtime/versions.h"
 #include "tensor/lazy_impl.h"
 
@@ -158,7 +157,11 @@ Operand new_output(const Layout& layout, int64_t nbytes) {
 }
 
 Node* append(std::unique_ptr<Node> node, const Op* counted_as) {
-  if (settings().verify) node->source = current_source();
+  node->provenance = own_provenance;
+  if (settings().verify) {
+    node->provenance.origin = runtime().statistics.origin_for(interpreter::current_location());
+    node->provenance.weight = 1;
+  }
   if (counted_as != nullptr && !this_thread.decomposing) count_deferred(*node, *counted_as);
   return trace().append(std::move(node), own_account());
 }

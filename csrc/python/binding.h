@@ -17,6 +17,7 @@ struct Host {
   py::object load_kernel;
   py::object flush_error;
   std::vector<std::string> own_folders;
+  std::vector<std::string> torch_folders;
   std::vector<std::string> library_folders;
 };
 

@@ -67,6 +67,9 @@ void bind_installers(py::module_& module) {
   module.def("use_accumulation_callers", [](bool on) {
     on ? hooks::learn_accumulation_callers() : runtime().accumulation_callers.clear();
   });
+  module.def("use_profiler_callers", [](bool on) {
+    on ? hooks::learn_profiler_callers() : runtime().profiler_callers.clear();
+  });
   module.def("guard_data_assignment", hooks::guard_data_assignment);
   module.def("wrap_method", [](const py::object& method, const std::string& wrapper) {
     hooks::wrap_method(method, wrapper_named(wrapper));
@@ -90,6 +93,7 @@ void bind_probes(py::module_& module) {
   module.def("capture_key_looks_like_a_mode", hooks::capture_key_looks_like_a_mode);
   module.def("share_of_stock_kernels", [] { return op_tables().stock.share_recognised(); });
   module.def("export_through", hooks::export_through);
+  module.def("describe_as_profiler", hooks::describe_as_profiler);
   module.def("accumulate_probes", [](const py::object& more) {
     hooks::accumulate(probe(std::nullopt), probe(std::nullopt), [&] { more(); });
   });

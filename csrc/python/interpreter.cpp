@@ -4,26 +4,8 @@
 #include "python/binding.h"
 
 namespace torchy::interpreter {
-namespace {
 
 namespace py = pybind11;
-
-bool inside(std::string_view file, const std::vector<std::string>& folders) {
-  return std::ranges::any_of(folders,
-                             [&](const std::string& folder) { return file.starts_with(folder); });
-}
-
-std::string file_of(PyFrameObject* frame) {
-  const auto code =
-      py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-  PyObject* name = reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename;
-  if (PyUnicode_IS_ASCII(name)) return PyUnicode_AsUTF8(name);
-  const auto encoded = py::reinterpret_steal<py::bytes>(PyUnicode_EncodeFSDefault(name));
-  if (!encoded) PyErr_Clear();
-  return encoded ? std::string(encoded) : std::string();
-}
-
-}  // namespace
 
 bool is_running() {
 #if PY_VERSION_HEX >= 0x030D0000
@@ -50,26 +32,6 @@ void restore_gil(void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>
 
 bool has_one_reference(const void* object) {
   return object != nullptr && Py_REFCNT(static_cast<PyObject*>(const_cast<void*>(object))) == 1;
-}
-
-Location current_location() {
-  Location location;
-  // A thread that Python does not know has no frames, and the GIL's holder may be waiting for it.
-  if (!is_running() || PyGILState_GetThisThreadState() == nullptr) return location;
-  const py::gil_scoped_acquire gil;
-  auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  while (frame) {
-    auto* raw = reinterpret_cast<PyFrameObject*>(frame.ptr());
-    std::string file = file_of(raw);
-    if (!inside(file, python::host().own_folders)) {
-      const bool library = inside(file, python::host().library_folders);
-      SourceLine& line = location.site.file.empty() ? location.site : location.caller;
-      if (!library || &line == &location.site) line = {std::move(file), PyFrame_GetLineNumber(raw)};
-      if (!library) break;
-    }
-    frame = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
-  }
-  return location;
 }
 
 Compiled compile(const std::string& description) {

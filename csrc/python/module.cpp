@@ -15,9 +15,11 @@ namespace {
 using py::literals::operator""_a;
 
 void start(py::object load_kernel, std::vector<std::string> own_folders,
-           std::vector<std::string> library_folders, uintptr_t main_thread) {
+           std::vector<std::string> torch_folders, std::vector<std::string> library_folders,
+           uintptr_t main_thread) {
   host().load_kernel = std::move(load_kernel);
   host().own_folders = std::move(own_folders);
+  host().torch_folders = std::move(torch_folders);
   host().library_folders = std::move(library_folders);
   runtime().lock.main_thread = std::bit_cast<pthread_t>(main_thread);
   make_safe_for_forks();
@@ -60,8 +62,8 @@ auto flushing_all(Reason reason) {
 }
 
 void bind_control(py::module_& module) {
-  module.def("start", start, py::kw_only(), "load_kernel"_a, "own_folders"_a, "library_folders"_a,
-             "main_thread"_a);
+  module.def("start", start, py::kw_only(), "load_kernel"_a, "own_folders"_a, "torch_folders"_a,
+             "library_folders"_a, "main_thread"_a);
   module.def("configure", configure, py::kw_only(), "backend"_a, "routines"_a, "verify"_a,
              "check_metadata"_a, "packed_limit"_a, "pool_limit"_a);
   module.def(

@@ -25,8 +25,7 @@ py::dict read_counters() {
     for (const auto& [key, op] : op_tables().operators) {
       const int64_t at_once = op.ran_at_once;
       immediate += at_once;
-      if (at_once + op.replayed > 0)
-        unfused[op.name.substr(0, op.name.find('.'))] += at_once + op.replayed;
+      if (at_once + op.replayed > 0) unfused[op.name_without_overload()] += at_once + op.replayed;
     }
     cache_sizes = {{"kernels", runtime().kernels.size()},
                    {"kernel_candidates", runtime().kernels.candidates()},
@@ -53,6 +52,56 @@ py::dict read_counters() {
       "packed_bytes"_a = runtime().packed.used.load(), "cache_sizes"_a = cache_sizes);
 }
 
+py::dict read_times() {
+  struct Row {
+    int64_t calls = 0;
+    double seconds = 0;
+  };
+  std::map<std::pair<std::string, std::string_view>, Row> rows;
+  std::map<std::string, double> split;
+  double covered = 0;
+  const auto add = [&](const char* part, const std::string& op, size_t why, const Tally& tally) {
+    Row& row = rows[{op, kWhyNames[why]}];
+    row.calls += tally.calls;
+    row.seconds += tally.seconds();
+    split[part] += tally.seconds();
+  };
+  {
+    const TraceLock lock;
+    runtime().statistics.nest_recording(0);
+    const Times& times = runtime().statistics.times;
+    for (const auto& [label, tally] : times.kernels) {
+      if (tally.calls > 0) add("kernels", label, 0, tally);
+    }
+    for (const auto& [key, op] : op_tables().operators) {
+      for (size_t why = 0; why < op.times.size(); ++why) {
+        if (op.times[why].calls > 0)
+          add(why == 0 ? "routines" : "pytorch", op.name_without_overload(), why, op.times[why]);
+      }
+    }
+    split["compiling"] = times.compiling.seconds();
+    split["recording"] = times.recording.seconds();
+    covered = times.covered_seconds;
+  }
+  py::list op_times;
+  for (const auto& [key, row] : rows) {
+    op_times.append(py::dict("op"_a = key.first, "calls"_a = row.calls, "seconds"_a = row.seconds,
+                             "why"_a = key.second));
+  }
+  return py::dict("op_times"_a = op_times, "time_split"_a = split, "timed_seconds"_a = covered);
+}
+
+py::list read_origins(const SiteTotals& totals) {
+  py::list rows;
+  for (const auto& [origin, seconds] : totals.origins) {
+    const interpreter::SourceLine& line =
+        origin->caller.file.empty() ? origin->site : origin->caller;
+    rows.append(
+        py::dict("file"_a = decoded(line.file), "line"_a = line.line, "seconds"_a = seconds));
+  }
+  return rows;
+}
+
 py::list read_sites() {
   std::map<SiteKey, SiteTotals> copy;
   {
@@ -61,12 +110,13 @@ py::list read_sites() {
   }
   py::list rows;
   for (const auto& [key, totals] : copy) {
-    const auto& [site, caller] = key.location;
-    rows.append(py::dict("file"_a = decoded(site.file), "line"_a = site.line,
-                         "caller_file"_a = decoded(caller.file), "caller_line"_a = caller.line,
-                         "reason"_a = name_of(key.reason), "op"_a = key.op,
-                         "count"_a = totals.count, "ops"_a = totals.ops,
-                         "seconds"_a = totals.seconds, "kernels"_a = totals.kernels));
+    const auto& [site, caller, function] = key.location;
+    rows.append(py::dict(
+        "file"_a = decoded(site.file), "line"_a = site.line, "caller_file"_a = decoded(caller.file),
+        "caller_line"_a = caller.line, "reason"_a = name_of(key.reason), "op"_a = key.op,
+        "count"_a = totals.count, "ops"_a = totals.ops, "seconds"_a = totals.seconds,
+        "kernels"_a = totals.kernels, "function"_a = decoded(function), "cuts"_a = totals.cuts,
+        "lost_seconds"_a = totals.lost_seconds, "origins"_a = read_origins(totals)));
   }
   return rows;
 }
@@ -82,14 +132,18 @@ void bind_statistics(py::module_& module) {
                   {"launched_parts", counters().launched_parts}};
   });
   module.def("sites", read_sites);
+  module.def("times", read_times);
   module.def("reset_counters", [] {
     const TraceLock lock;
     runtime().statistics.reset();
-    for (const auto& [key, op] : op_tables().operators) op.ran_at_once = op.replayed = 0;
+    for (const auto& [key, op] : op_tables().operators) {
+      op.ran_at_once = op.replayed = 0;
+      for (Tally& tally : op.times) tally.clear();
+    }
   });
   module.def("nest_recording", [](int step) {
     const TraceLock lock;
-    runtime().statistics.recording_depth += step;
+    runtime().statistics.nest_recording(step);
   });
   module.def("first_mismatch", []() -> py::object {
     std::optional<std::string> text;

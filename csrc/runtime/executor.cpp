@@ -1,16 +1,16 @@
 #include "runtime/executor.h"
 
-#include <ATen/record_function.h>
-
 #include <algorithm>
 
 #include "core/thread_state.h"
+#include "cost/arithmetic.h"
 #include "cost/fusion.h"
 #include "cost/ledger.h"
 #include "cpu/routines/routine.h"
 #include "runtime/derived.h"
 #include "runtime/replay.h"
 #include "runtime/runtime.h"
+#include "runtime/step_record.h"
 #include "runtime/verify.h"
 #include "schedule/updates.h"
 
@@ -21,7 +21,7 @@ namespace {
 class Unobserved {
  public:
   Unobserved() {
-    if (at::hasCallbacks()) unprofiled_.emplace();  // It empties a cache, each way.
+    if (ops_are_observed()) unprofiled_.emplace();  // It empties a cache, each way.
   }
 
  private:
@@ -120,6 +120,13 @@ std::shared_ptr<cpu::Packed> packed_weight_of(const Node& node, Routine::Argumen
   return packed_form_of(node.inputs[std::ranges::find(node.slots, slot) - node.slots.begin()]);
 }
 
+Why why_replayed(const Node& node) {
+  if (node.kind == NodeKind::kLibrary) return node.provenance.why;
+  if (must_match_eager_bits()) return why_eager_bits();
+  return node.opaque() || !is_large_pointwise(node.iteration_space().numel()) ? Why::kTooSmall
+                                                                              : Why::kNotCompiled;
+}
+
 }  // namespace
 
 Executor::Executor(const Demand& demand, FlushRecord& record, Signals& signals)
@@ -201,6 +208,8 @@ void Executor::call_library(const Group& group) {
 
 void Executor::await(const Node& node) {
   planner_.give_up();
+  Timer timer;
+  timer.start(runtime().statistics.times.waiting);
   TraceLock::wait_until([&] { return !node.in_flight; }, &signals_);
 }
 
@@ -214,6 +223,9 @@ void Executor::between_steps() {
 }
 
 void Executor::run_kernels(const Group& group, const CompiledGroup& code) {
+  // The other pieces of a cat, pad or roll are much like the longest.
+  const auto length = [](const auto& kernel) { return kernel->label.size(); };
+  StepRecord record(record_, group, (*std::ranges::max_element(code.kernels, {}, length))->label);
   hand_over_base(*group.root);
   Step step(group, choose_destinations(group, code));
   const auto buffers = buffers_of(group, step.destinations());
@@ -223,7 +235,7 @@ void Executor::run_kernels(const Group& group, const CompiledGroup& code) {
   own_ledger.add(code.gain.over_eager);
 
   int64_t parts = 0;
-  step.run([&] {
+  record.run(step, [&] {
     c10::SmallVector<cpu::Launch, 1> launches;
     for (size_t index = 0; index < code.nests.size(); ++index)
       launches.emplace_back(*code.kernels[index], code.nests[index], buffers, scalars,
@@ -248,7 +260,7 @@ void Executor::run_routine(Node& node) {
     results.push_back(output.value != nullptr ? destinations.emplace_back(*output.value).data()
                                               : nullptr);
   Step step(group, std::move(destinations));
-  call_routine(node, step, results, {});
+  call_routine(group, step, results, {});
   node.fused = true;
   step.commit(Outcome::kReplayed, record_);
 }
@@ -267,7 +279,7 @@ void Executor::run_with_epilogue(const Group& group, const CompiledGroup& code) 
   const cpu::Launch epilogue(*code.kernels.front(), nest, buffers, scalars_of(group),
                              runtime().pool);
   Step step(group, std::move(destinations));
-  call_routine(*group.root, step, buffers[0],
+  call_routine(group, step, buffers[0],
                {.epilogue = &epilogue, .residual = residual_of(nest, buffers)});
   ++counters().rewrites["epilogue"];
   note_computed(group);
@@ -276,8 +288,10 @@ void Executor::run_with_epilogue(const Group& group, const CompiledGroup& code) 
   step.commit(Outcome::kFused, record_);
 }
 
-void Executor::call_routine(const Node& node, Step& step, c10::ArrayRef<void*> results,
+void Executor::call_routine(const Group& group, Step& step, c10::ArrayRef<void*> results,
                             const cpu::Finish& finish) {
+  const Node& node = *group.root;
+  StepRecord record(record_, group, Why::kNone);
   const Unobserved unobserved;
   c10::SmallVector<at::Tensor, 3> tensors(node.outputs.size());
   for (size_t index = 0; index < tensors.size(); ++index) {
@@ -287,7 +301,7 @@ void Executor::call_routine(const Node& node, Step& step, c10::ArrayRef<void*> r
   AtenCall call(node);
   const Routine& routine = *node.routine;
   const std::shared_ptr<cpu::Packed> packed = packed_weight_of(node, call.arguments());
-  step.run([&] {
+  record.run(step, [&] {
     call.complete();
     routine.run({call.arguments(), tensors, finish, packed.get()});
   });
@@ -296,8 +310,9 @@ void Executor::call_routine(const Node& node, Step& step, c10::ArrayRef<void*> r
 }
 
 void Executor::run_through_aten(Node& node) {
-  const Unobserved unobserved;
   const Group group = group_of_one(node);
+  StepRecord record(record_, group, why_replayed(node));
+  const Unobserved unobserved;
   Destinations destinations;
   if (node.in_place) {
     hand_over_base(node);
@@ -310,7 +325,7 @@ void Executor::run_through_aten(Node& node) {
   Step step(group, std::move(destinations));
 
   AtenCall::Results results;
-  step.run([&] {
+  record.run(step, [&] {
     if (step.destinations().empty()) {
       results = call.run();
       return;

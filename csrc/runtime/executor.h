@@ -8,7 +8,7 @@
 
 namespace torchy {
 
-// Runs the scheduler's steps for real, out of sight of the user's modes and profiler.
+// Runs the scheduler's steps for real, out of sight of the user's modes.
 class Executor final : public Runner {
  public:
   Executor(const Demand& demand, FlushRecord& record, Signals& signals);
@@ -24,8 +24,8 @@ class Executor final : public Runner {
   void run_kernels(const Group& group, const CompiledGroup& code);
   void run_routine(Node& node);
   void run_with_epilogue(const Group& group, const CompiledGroup& code);
-  static void call_routine(const Node& node, Step& step, c10::ArrayRef<void*> results,
-                           const cpu::Finish& finish);
+  void call_routine(const Group& group, Step& step, c10::ArrayRef<void*> results,
+                    const cpu::Finish& finish);
   void run_through_aten(Node& node);
   bool may_fuse() const;
   void between_steps();

@@ -77,6 +77,9 @@ Candidate& KernelCache::note_sighting(size_t hash, double cost, const Request& r
 
 KernelCache::Found KernelCache::compile_now(const std::string& key, const cpu::Nest& nest,
                                             Signals& signals) {
+  const ProfilerEvent event([&] { return "compile " + nest.label(); });
+  Timer timer;
+  if (is_timing()) timer.start(runtime().statistics.times.compiling);
   for (bool waited = false;;) {
     collect_if_done();
     if (loaded_.count(key) > 0) return Found::kWaited;

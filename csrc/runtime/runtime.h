@@ -29,8 +29,9 @@ struct Runtime {
   // These are set up as Torchy is imported.
   std::shared_ptr<OpTables> ops;
   std::shared_ptr<python::Host> host;
-  // The places in the autograd engine that ask for a storage, but not for its bytes.
+  // The places in the autograd engine and the profiler that ask for a storage, but not its bytes.
   std::vector<const void*> accumulation_callers;
+  std::vector<const void*> profiler_callers;
 
   // These look after their own threads.
   Settings settings;
@@ -61,12 +62,20 @@ inline Trace& trace() { return runtime().trace; }
 inline Storages& storages() { return runtime().storages; }
 inline Counters& counters() { return runtime().statistics.counters; }
 
+// Whether sites and times are being recorded. It needs no lock.
+inline bool is_timing() {
+  return runtime().statistics.recording_depth.load(std::memory_order_relaxed) > 0;
+}
+
 inline c10::DataPtr allocate(int64_t nbytes) {
   return runtime().pool.allocate(static_cast<size_t>(nbytes));
 }
 
 // True when results must have eager's bits: nothing is compiled, decomposed or rewritten.
 bool must_match_eager_bits();
+inline Why why_eager_bits() {
+  return settings().backend == Backend::kReplay ? Why::kReplayBackend : Why::kDeterministic;
+}
 
 // Lets a forked child go on using the runtime.
 void make_safe_for_forks();

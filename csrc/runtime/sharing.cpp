@@ -87,6 +87,13 @@ bool is_shared(Cell& cell) {
   return false;
 }
 
+bool is_known_to_be_shared(const Cell& cell) {
+  const c10::DataPtr& memory = cell.storage->data_ptr();
+  return cell.always_shared || !cell.loans.empty() || (cell.lease && !cell.lease->held()) ||
+         (!cell.stale && memory && !cpu::is_heap_memory(memory) &&
+          memory.get_deleter() != cell.private_deleter);
+}
+
 void share_for_good(Cell& cell) {
   prepare_write(cell, {Reason::kShared});
   cell.always_shared = true;

@@ -31,6 +31,9 @@ void share_for_good(Cell& cell);
 // Call it before a write that is not deferred: a slice's bytes are also another storage's.
 void expose_if_slice(const c10::Storage& storage);
 
+// What is_shared() has found about other code, without looking again.
+bool is_known_to_be_shared(const Cell& cell);
+
 // Treats the storage as shared while `outstanding` says so, or for good if that is empty.
 void lend(const c10::Storage& storage, std::function<bool()> outstanding, const Op* op = nullptr);
 

@@ -10,8 +10,10 @@ namespace {
 
 constexpr size_t kMaxSites = 4096;
 constexpr size_t kMaxKernelsPerSite = 64;
+constexpr size_t kMaxOriginsPerSite = 256;
+constexpr size_t kMaxOrigins = 16384;
 
-void add_to_site(SiteKey key, const SiteTotals& flush) {
+SiteTotals& add_to_site(SiteKey key, const SiteTotals& flush) {
   auto& sites = runtime().statistics.sites;
   if (sites.size() >= kMaxSites && !sites.contains(key)) key = {{}, key.reason, ""};
   SiteTotals& site = sites[key];
@@ -22,15 +24,37 @@ void add_to_site(SiteKey key, const SiteTotals& flush) {
     const bool fits = site.kernels.size() < kMaxKernelsPerSite || site.kernels.contains(label);
     site.kernels[fits ? label : "(others)"] += launches;
   }
+  for (const auto& [origin, seconds] : flush.origins) {
+    if (site.origins.size() < kMaxOriginsPerSite || site.origins.contains(origin))
+      site.origins[origin] += seconds;
+  }
+  return site;
 }
 
 }  // namespace
+
+void Statistics::nest_recording(int step) {
+  if (recording_depth > 0) times.covered_seconds += times.since_covered.seconds();
+  times.since_covered = {};
+  recording_depth += step;
+}
+
+const interpreter::Location* Statistics::origin_for(interpreter::Location location) {
+  if (origins.size() >= kMaxOrigins && !origins.contains(location)) return nullptr;
+  return &*origins.insert(std::move(location)).first;
+}
 
 void Statistics::reset() {
   const int64_t pending = counters.ops_pending();
   counters = {};
   counters.ops_deferred = pending;
   sites.clear();
+  cuts = {};
+  for (auto& [label, tally] : times.kernels) tally.clear();
+  times.compiling.clear();
+  times.recording.clear();
+  times.covered_seconds = 0;
+  times.since_covered = {};
 }
 
 void count_deferred(Node& node, const Op& op) {
@@ -43,9 +67,15 @@ void count_outcome(const Node& node, Outcome outcome) {
   if (outcome == Outcome::kReplayed) ++node.counted_as->replayed;
 }
 
-FlushRecord::FlushRecord(Reason reason, const Op* op) {
-  if (runtime().statistics.recording_depth > 0)
+FlushRecord::FlushRecord(Reason reason, const Op* op)
+    : event_([&] {
+        return "flush " + std::string(name_of(reason)) +
+               (op != nullptr ? " (" + op->name_without_overload() + ")" : "");
+      }) {
+  if (is_timing()) {
+    scheduling_.start(runtime().statistics.times.recording);
     site_ = {interpreter::current_location(), reason, op != nullptr ? op->name : ""};
+  }
   ++counters().flushes[static_cast<size_t>(reason)];
 }
 
@@ -57,7 +87,10 @@ FlushRecord::~FlushRecord() {
       std::bit_width(static_cast<uint64_t>(std::max<int64_t>(totals_.ops, 1))) - 1;
   ++lengths[std::min(bucket, lengths.size() - 1)];
   counters().flush_seconds += totals_.seconds;
-  if (site_) add_to_site(std::move(*site_), totals_);
+  if (!site_) return;
+  SiteTotals& site = add_to_site(std::move(*site_), totals_);
+  auto& cuts = runtime().statistics.cuts;
+  if (cut_ != 0) cuts[cut_ % cuts.size()] = {cut_, &site};
 }
 
 void FlushRecord::count_launch(const std::string& kernel_label) {

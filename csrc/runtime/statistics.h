@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "core/interpreter.h"
+#include "core/profiler.h"
 #include "core/reason.h"
 #include "core/stopwatch.h"
 #include "graph/graph.h"
@@ -46,14 +48,41 @@ struct SiteTotals {
   int64_t count = 0;
   int64_t ops = 0;
   double seconds = 0;
+  int64_t cuts = 0;         // Flushes that parted ops which could have fused,
+  double lost_seconds = 0;  // and an estimate of what that cost.
   std::map<std::string, int64_t> kernels;
+  std::map<const interpreter::Location*, double> origins;  // Seconds, by the line that recorded.
+};
+
+// A recent flush that left results for later ops to read or compute again.
+struct FusionCut {
+  uint32_t number = 0;
+  SiteTotals* site = nullptr;
+  bool counted = false;
+};
+
+// Measured only while sites are recorded. Each Op has its own besides.
+struct Times {
+  std::map<std::string, Tally> kernels;  // By label. Timers point into it, so none is ever erased.
+  Tally compiling;
+  Tally recording;  // Scheduling included.
+  Tally waiting;    // For other threads, which count that time themselves.
+  double covered_seconds = 0;
+  Stopwatch since_covered;
 };
 
 struct Statistics {
   Counters counters;
   std::map<SiteKey, SiteTotals> sites;
-  int recording_depth = 0;  // Sites are recorded while this is above 0.
+  std::set<interpreter::Location> origins;  // Nodes point into it, so none is ever erased.
+  std::array<FusionCut, 256> cuts;
+  uint32_t last_cut = 0;
+  Times times;
+  std::atomic<int> recording_depth = 0;  // Sites and times are recorded while this is above 0.
 
+  void nest_recording(int step);
+  // Null once there are too many.
+  const interpreter::Location* origin_for(interpreter::Location location);
   void reset();
 };
 
@@ -72,8 +101,13 @@ class FlushRecord {
   void count_launch(const std::string& kernel_label);
 
  private:
+  friend class StepRecord;
+
   std::optional<SiteKey> site_;
   SiteTotals totals_;
+  uint32_t cut_ = 0;  // Marks what it has computed since its last library call.
+  ProfilerEvent event_;
+  Timer scheduling_;
   Stopwatch stopwatch_;
 };
 

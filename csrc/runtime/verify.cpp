@@ -69,10 +69,19 @@ std::optional<std::string> difference(const at::Tensor& got, const at::Tensor& w
   return text.str();
 }
 
-void report(const std::string& op, const std::string& source, const std::string& fault) {
+std::string text_of(const interpreter::Location* location) {
+  if (location == nullptr) return "(elsewhere)";
+  const auto& [site, caller, function] = *location;
+  const std::string text = site.file + ":" + std::to_string(site.line);
+  return caller.file.empty()
+             ? text
+             : text + " (from " + caller.file + ":" + std::to_string(caller.line) + ")";
+}
+
+void report(const std::string& op, const interpreter::Location* source, const std::string& fault) {
   const TraceLock lock;
   if (runtime().first_mismatch) return;
-  runtime().first_mismatch = op + " at " + source + " differs from eager: " + fault;
+  runtime().first_mismatch = op + " at " + text_of(source) + " differs from eager: " + fault;
   std::cerr << "torchy verify: " << *runtime().first_mismatch << '\n';
 }
 
@@ -134,7 +143,7 @@ void verify(c10::ArrayRef<Destination> results) {
       if (const auto fault =
               difference(borrow(data.at(value), value->nbytes, layout), want, tolerance,
                          exact ? 0 : magnitude_of(*node, want, data_of))) {
-        return report(node->op->name, node->source, *fault + "; computed with " + ops);
+        return report(node->op->name, node->provenance.origin, *fault + "; computed with " + ops);
       }
     }
   }
@@ -144,16 +153,9 @@ void verify_rewrite(const std::string& op, const at::Tensor& got, const at::Tens
                     const at::Tensor& input) {
   const double scale = std::max(largest_finite(input), largest_finite(want));
   if (const auto fault = difference(got, want, 10 * tolerance_of(got.scalar_type()), scale)) {
-    report(op, current_source(), *fault);
+    const interpreter::Location here = interpreter::current_location();
+    report(op, &here, *fault);
   }
-}
-
-std::string current_source() {
-  const auto [site, caller] = interpreter::current_location();
-  const std::string text = site.file + ":" + std::to_string(site.line);
-  return caller.file.empty()
-             ? text
-             : text + " (from " + caller.file + ":" + std::to_string(caller.line) + ")";
 }
 
 }  // namespace torchy

@@ -19,7 +19,4 @@ void verify(c10::ArrayRef<Destination> results);
 void verify_rewrite(const std::string& op, const at::Tensor& got, const at::Tensor& want,
                     const at::Tensor& input);
 
-// The user's current line, as file.py:LINE.
-std::string current_source();
-
 }  // namespace torchy

@@ -26,12 +26,19 @@ constexpr c10::DispatchKeySet kPlainKeys{DispatchKey::CPU, DispatchKey::ADInplac
 bool is_metadata_caller(const void* caller) {
   auto& callers = runtime().accumulation_callers;
   if (std::ranges::find(callers, caller) != callers.end()) {
-    return this_thread.engine_probe != EngineProbe::kNone ||
+    return this_thread.caller_probe != CallerProbe::kNone ||
            torch::autograd::get_current_graph_task_id() != -1;
   }
-  if (this_thread.engine_probe != EngineProbe::kLearning) return false;
+  if (this_thread.caller_probe != CallerProbe::kLearningEngine) return false;
   callers.push_back(caller);
   return true;
+}
+
+// With record_shapes, it notes the address of each argument's bytes, but never reads them.
+bool is_profiler(const void* caller) {
+  auto& callers = runtime().profiler_callers;
+  if (this_thread.caller_probe == CallerProbe::kLearningProfiler) callers.push_back(caller);
+  return std::ranges::find(callers, caller) != callers.end();
 }
 
 [[gnu::noinline]] void settle(Cell& cell, Cause cause) {
@@ -142,7 +149,7 @@ inline void LazyImpl::on_access(const void* caller, bool wants_address) const {
 
 void LazyImpl::on_access_between_ops(const void* caller, bool wants_address) const {
   Cell& cell = this->cell();
-  if (is_metadata_caller(caller)) return;
+  if (is_metadata_caller(caller) || is_profiler(caller)) return;
   // A worker thread of a kernel whose caller has pinned it.
   if (at::in_parallel_region() && cell.pins > 0 && !cell.stale && is_torch_code(caller)) return;
   unpin_all();

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.runtime import assert_like_eager, counter
+from support.runtime import assert_like_eager
 from support.values import rand
 from torch import func, nn
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -146,17 +146,6 @@ def test_autocast_trains_with_the_same_dtypes(backend):
         return result, hidden, module.linear.weight.grad
 
     assert_like_eager(program, backend, tolerance=2e-2, deferred=5)
-
-
-def test_profiled_ops_run_at_once_and_laziness_returns(backend):
-    x = rand(64) * 2
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        before = counter("ops_deferred")
-        inside = x.sin() + 1
-        assert counter("ops_deferred") == before
-    counts = {event.key: event.count for event in profile.key_averages()}
-    assert (counts["aten::sin"], counts["aten::add"], counts.get("aten::mul")) == (1, 1, None)
-    assert torchy.is_pending(inside * 2)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -27,6 +27,8 @@ def assert_one_line(result, *parts):
         (["run", "--report"], ["--report FILE"]),
         (["run", "--report", "ok.py", "ok.py"], ["overwrite", ".json"]),
         (["run", "--report", "absent/report.txt", "ok.py"], ["no folder absent"]),
+        (["run", "-c"], ["code is missing"]),
+        (["bench", "--repeats", "0", "ok.py"], ["--repeats", "above 0"]),
         (["bench", "absent.py"], ["absent.py"]),
         (["bench", "--fast"], ["--fast", "SCRIPT.py"]),
         (["report"], ["FILE.json"]),

@@ -133,3 +133,11 @@ never_closed.write("kept")
     assert result.returncode == 1
     assert "Traceback" not in result.stderr
     assert (shell.folder / "result.txt").read_text() == "kept"
+
+
+def test_code_runs_as_with_python_and_its_lines_are_shown(shell):
+    code = "import sys, torch\nprint(sys.argv, repr(sys.path[0]), __name__)\n"
+    code += "sys.exit((torch.ones(3) + 1).sum().long().item())"
+    lazy, eager = shell.torchy("run", "-c", code, "--verify"), shell.python("-c", code, "--verify")
+    assert (lazy.returncode, lazy.stdout) == (eager.returncode, eager.stdout)
+    assert "<string>:3\n      | sys.exit((torch.ones(3)" in lazy.stderr

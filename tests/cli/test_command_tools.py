@@ -13,8 +13,12 @@ print((x * 2 + 1).tolist())
 
 
 def test_bench_times_both_and_counts_what_was_dropped(shell):
-    shell.write("work.py", WORK)
-    result = shell.torchy("bench", "work.py")
+    log = "import sys; print('torchy' in sys.modules, end=' ', file=open('order', 'a'))"
+    shell.write("work.py", WORK + log)
+    result = shell.torchy("bench", "--repeats", "2", "work.py")
+    assert (shell.folder / "order").read_text() == "False True False True "
+    assert len(re.findall(r"runs from [\d.]+ to [\d.]+ s, peak memory \d{3}", result.stdout)) == 2
+    assert re.search("Verdict: (faster|slower|no clear difference)", result.stdout)
     assert result.returncode == 0, result.stderr
     assert re.search(r"eager +[\d.]+ s +plus start-up [\d.]+ s", result.stdout)
     assert re.search(r"torchy +[\d.]+ s +plus start-up [\d.]+ s", result.stdout)
@@ -29,7 +33,7 @@ def test_bench_shows_the_first_line_that_differs(shell):
     shell.write(
         "differs.py", "import sys, torch\nprint(sys.argv[1])\nprint('torchy' in sys.modules)"
     )
-    result = shell.torchy("bench", "differs.py", "--flag")
+    result = shell.torchy("bench", "--repeats=1", "differs.py", "--flag")
     assert "different output, first on line 2" in result.stdout
     assert re.search(r"eager +'False.*\n +torchy +'True", result.stdout)
 
@@ -45,7 +49,10 @@ def test_bench_gives_no_time_for_a_failing_script(shell):
 def test_report_renders_and_compares_saved_reports(shell):
     shell.write("work.py", WORK)
     shell.torchy("run", "--report", "a.json", "work.py")
-    assert "work.py:7" in shell.torchy("report", "a.json").stdout
+    shown = shell.torchy("report", "a.json", PYTHONPROFILEIMPORTTIME="1")
+    assert "work.py:7" in shown.stdout
+    imported = set(re.findall(r"\| +(\w+)", shown.stderr))
+    assert "torchy" in imported and "torch" not in imported
     assert shell.torchy("report", "a.json", "a.json", "--output", "both.html").returncode == 0
     assert "<html" in (shell.folder / "both.html").read_text(encoding="utf-8")
 

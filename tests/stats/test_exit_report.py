@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -102,3 +103,35 @@ def test_a_report_that_cannot_be_written_goes_to_stderr(run, tmp_path):
     process = run("read(2)\nos.rmdir('out')", report="out/report.json")
     assert process.returncode == 0
     assert "cannot write the report" in process.stderr and "script.py:7" in process.stderr
+
+
+LOADERS = """
+    class Reads(torch.utils.data.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            read(1)
+            return index
+
+    if __name__ == "__main__":
+        read(1)
+        loaders = [
+            torch.utils.data.DataLoader(Reads(), num_workers=count, **options)
+            for count, options in [(2, {}), (2, {"persistent_workers": True})]
+        ]
+        for loader in loaders * 3:
+            list(loader)
+        list(torch.utils.data.DataLoader(Reads(), num_workers=1, multiprocessing_context="spawn"))
+"""
+
+
+def test_the_workers_of_every_loader_and_epoch_share_one_file(run, tmp_path):
+    (tmp_path / "report.workers.json").write_text("from an earlier run")
+    with tempfile.TemporaryDirectory() as folder:  # tmp_path is too long for a socket's name.
+        process = run(LOADERS, TMPDIR=folder)
+        assert not [name for name in os.listdir(folder) if name.startswith("torchy-")]
+    assert process.returncode == 0, process.stderr
+    assert {path.name for path in tmp_path.glob("*.json")} == {"report.json", "report.workers.json"}
+    assert reads(tmp_path / "report.json") == 1
+    assert reads(tmp_path / "report.workers.json") == 4 * 7

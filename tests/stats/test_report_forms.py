@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from torchy.stats import Site, Snapshot
+from torchy.stats.advice import ADVICE
 from torchy.stats.output import ReportError, check_destination, render_saved
 from torchy.stats.reasons import REMEDIES
 from torchy.stats.saved import load, render_json
@@ -26,6 +27,29 @@ def test_a_version_1_file_is_rendered(saved_file, saved):
     assert "435 flushes took 1.30 s" in text
     assert all(site.source in text for site in saved.sites)
     assert all(REMEDIES[reason] in " ".join(text.split()) for reason in saved.flushes)
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_a_version_1_file_can_be_saved_again(saved_file, saved, tmp_path):
+    render_saved([saved_file], tmp_path / "again.json")
+    old, new = (json.loads(path.read_text()) for path in (saved_file, tmp_path / "again.json"))
+    assert all(new[key] == value for key, value in old.items() if key != "sites")
+    assert all(a.items() <= b.items() for a, b in zip(old["sites"], new["sites"], strict=True))
+    assert load(tmp_path / "again.json") == saved
+
+
+def test_the_text_starts_with_where_the_time_went(timed):
+    text = str(timed)
+    shares = re.findall(r"^  (\S.*?) +[\d.]+ m?s +(\d+%)", text, re.MULTILINE)
+    assert dict(shares) == {
+        "compiled kernels": "20%",
+        "Torchy's routines": "0%",
+        "PyTorch's kernels": "60%",
+        "compiling": "0%",
+        "recording": "5%",
+        "Python and the rest": "15%",
+    }
+    assert re.search(r"aten::mm +9 +1.20 s +this dtype \(bfloat16\)", text)
     assert max(map(len, text.splitlines())) <= 80
 
 
@@ -66,6 +90,7 @@ def test_json_round_trips_and_ignores_unknown_keys(hostile, tmp_path):
         ({"ops_fused": 10**400}, "report.ops_fused should be a count"),
         ({"flush_seconds": float("nan")}, "should be a time"),
         ({"trace_lengths": [1] * 20000}, "too long"),
+        ({"op_times": [{"op": "mul"}]}, r"op_times\[0\].calls should be a count"),
         ({"sites": [{"file": 3}]}, r"report.sites\[0\].file should be a string"),
     ],
 )
@@ -122,3 +147,4 @@ def test_the_manual_has_every_reason_and_field():
     assert all(f"| `{reason}` |" in flushes for reason in REMEDIES)
     report = (DOCS / "report.md").read_text()
     assert all(f"`{field.name}`" in report for field in fields(Snapshot) + fields(Site))
+    assert all(f"| `{why}" in report for why in ADVICE)

@@ -88,3 +88,17 @@ def test_hostile_text_stays_text_and_fits_a_phone(browse, saved, hostile, hostil
     assert seen["images"] == 0 and seen["title"] != "broken"
     assert hostile_text in seen["code"] and hostile.sites[0].location in seen["code"]
     assert seen["overflow"] == 0
+
+
+@pytest.mark.parametrize("width", [360, 1100])
+def test_times_and_advice_come_first_and_need_no_sideways_scrolling(browse, timed, width):
+    script = """return {
+      titles: texts("h2"), findings: texts(".findings dt"),
+      scrolls: all(".scrolls").some((box) => box.scrollWidth > box.clientWidth)};"""
+    seen = browse(render_page(timed), script, width)
+    assert seen["titles"][1:4] == [
+        "What to do next",
+        "Ops and kernels, by time",
+        "Flushes that cost fusion",
+    ]
+    assert seen["findings"] == ["60%", "10%"] and not seen["scrolls"]

@@ -178,6 +178,10 @@ def gradient_accumulation(undo: ExitStack) -> None:
     _C.use_accumulation_callers(True)
 
 
+def profiler(undo: ExitStack) -> None:
+    _switch_on(undo, _C.use_profiler_callers)
+
+
 def arithmetic(undo: ExitStack) -> None:
     _wrap(undo, "add", _native.TensorBase, "__add__", "__radd__")
     _wrap(undo, "subtract", _native.TensorBase, "__sub__")

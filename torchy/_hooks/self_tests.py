@@ -193,6 +193,12 @@ def gradient_accumulation() -> bool:
     return all(outcomes)
 
 
+def profiler() -> bool:
+    x = probe()
+    _C.describe_as_profiler(x)
+    return _C.is_pending(x) and not _C.is_shared(x)
+
+
 def arithmetic() -> bool:
     x = probe()
     return ((2 * (x + 3) - x) * (1 + x) / 2).tolist() == [3, 7]

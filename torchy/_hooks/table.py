@@ -145,6 +145,13 @@ HOOKS = (
         without="a backward pass flushes wherever it adds two gradients",
     ),
     Hook(
+        "profiler",
+        "With record_shapes, the profiler asks for each argument's address without reading it.",
+        install.profiler,
+        test.profiler,
+        without="tensors that the profiler sees under record_shapes stay eager",
+    ),
+    Hook(
         "arithmetic",
         "For + - * /, parsing arguments and dispatching cost more than recording does.",
         install.arithmetic,

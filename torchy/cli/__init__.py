@@ -18,7 +18,7 @@ def main() -> int:
             case "run":
                 run.run(options.program, options.report, options.verify)
             case "bench":
-                return bench.bench(options.program)
+                return bench.bench(options.program, options.repeats)
             case "report":
                 report.report(options.files, options.output)
             case "cache":

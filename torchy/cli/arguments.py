@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-_PROGRAM = "SCRIPT.py | -m MODULE"
+_PROGRAM = "SCRIPT.py | -m MODULE | -c CODE"
+_OPTIONS_WITH_VALUES = ("--report", "--repeats")
 
 
 class UsageError(Exception):
@@ -74,10 +75,13 @@ def _make_parsers() -> tuple[_Parser, dict[str, _Parser]]:
         help="check every compiled kernel against PyTorch's ops; exit with 1 if one differs",
     )
 
-    add_command(
+    bench = add_command(
         "bench",
-        f"[{_PROGRAM}] [ARGS ...]",
+        f"[--repeats N] [{_PROGRAM}] [ARGS ...]",
         "time a program, or a built-in demo, under eager PyTorch and under Torchy",
+    )
+    bench.add_argument(
+        "--repeats", metavar="N", type=_count, default=5, help="runs of each, 5 by default"
     )
 
     report = add_command(
@@ -101,24 +105,32 @@ def _make_parsers() -> tuple[_Parser, dict[str, _Parser]]:
     return parser, commands.choices
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
 def _split_off_program(words: Sequence[str]) -> tuple[list[str], list[str]]:
     """argparse would pick its own flags out of the program's arguments, so it never sees them."""
     position = len(words)
     if words and words[0] in ("run", "bench"):
         position = 1
         while position < len(words) and _is_own_flag(words[position]):
-            position += 2 if words[position] == "--report" else 1
+            position += 2 if words[position] in _OPTIONS_WITH_VALUES else 1
     return list(words[:position]), list(words[position:])
 
 
 def _is_own_flag(word: str) -> bool:
-    return word.startswith("-") and word != "--" and not word.startswith("-m")
+    return word.startswith("-") and word != "--" and not word.startswith(("-m", "-c"))
 
 
 def _find_problem(program: list[str]) -> str | None:
     first = program[0]
     if program in (["-m"], ["--"]):
         return f"a name is missing after {first}"
+    if first.startswith("-c"):
+        return "the code is missing after -c" if program == ["-c"] else None
     if first.startswith("-m"):
         module = first.removeprefix("-m") or program[1]
         return None if _module_exists(module) else f"there is no module {module!r}"

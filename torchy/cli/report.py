@@ -4,12 +4,10 @@ import io
 import sys
 from pathlib import Path
 
-from torchy._loading import load
 from torchy.cli.arguments import UsageError
 
 
 def report(files: list[Path], destination: Path | None) -> None:
-    load(build=False)
     from torchy.stats import output
 
     try:

@@ -2,10 +2,10 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from torchy import settings
-from torchy._loading import load
 from torchy.cli.arguments import UsageError
 from torchy.cli.launch import lazy_environment
 
@@ -28,12 +28,11 @@ def _claim(report: str, program: list[str]) -> str:
     # `torchy run --report train.py data.py` has most likely lost its file name.
     if report.endswith(".py") or os.path.realpath(report) == os.path.realpath(program[0]):
         raise UsageError(f"the report would overwrite {report!r}: name a .txt, .json or .html file")
-    load(build=False)
     from torchy.stats import output
 
     try:
         output.check_destination(report)
     except output.ReportError as error:
         raise UsageError(str(error)) from None
-    output.report_at_exit(report)
+    output.claim(Path(report))
     return os.path.abspath(report)

@@ -1,6 +1,6 @@
 """The page's charts, drawn with styled elements so that they need no script."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torchy.stats.figures import percent
 from torchy.stats.markup import Markup, tag
@@ -33,16 +33,19 @@ def histogram(entries: Entries) -> Markup:
     return tag("div", *columns, class_="histogram")
 
 
-def stacked_bar(entries: Entries) -> Markup:
+def stacked_bar(
+    entries: Sequence[tuple[str, float]], write: Callable[[float], str] = "{:,}".format
+) -> Markup:
     total = sum(count for _, count in entries)
     segments, legend = [], []
     for position, (name, count) in enumerate(entries):
         colour = f"colour{position}"
         if count:
-            segments.append(tag("span", class_=colour, style=f"flex:{count}", title=name))
+            flex = f"flex:{1000 * count / total:.1f}"
+            segments.append(tag("span", class_=colour, style=flex, title=name))
         legend += [
             tag("span", tag("span", class_=f"swatch {colour}"), name),
-            tag("span", f"{count:,}"),
+            tag("span", write(count)),
             tag("span", percent(count, total), class_="quiet"),
         ]
     return tag("div", tag("div", *segments, class_="stack"), tag("div", *legend, class_="legend"))

@@ -4,11 +4,23 @@ import linecache
 import sys
 import time
 from dataclasses import replace
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
-from torchy import _C
+import torchy
 from torchy.stats.display import Snapshot
-from torchy.stats.model import Site, by_cost, subtract
+from torchy.stats.model import (
+    OpTime,
+    Origin,
+    Site,
+    merge_op_times,
+    merge_origins,
+    merge_sites,
+    subtract,
+)
+
+# It is looked up at each use, as `torchy report` imports this package without torch.
+if TYPE_CHECKING:
+    import torchy._C
 
 _LONGEST_SOURCE_LINE = 300
 
@@ -19,13 +31,17 @@ _open_recordings: list["Recording"] = []
 
 def snapshot() -> Snapshot:
     """Return the counters of the whole process since the last reset. Never flushes."""
+    times = torchy._C.times()
     return Snapshot(
         program=sys.argv[0] if sys.argv else "",
         process="",
         cache_hits=_cache_hits() - _cache_hits_at_reset,
         wall_seconds=time.perf_counter() - _reset_time,
-        sites=by_cost([_with_source(site) for site in _C.sites()]),
-        **_C.counters(),
+        sites=merge_sites(map(_with_source, torchy._C.sites())),
+        timed_seconds=times["timed_seconds"],
+        time_split=times["time_split"],
+        op_times=merge_op_times(OpTime(**row) for row in times["op_times"]),
+        **torchy._C.counters(),
     )
 
 
@@ -39,7 +55,7 @@ def reset() -> None:
     global _reset_time, _cache_hits_at_reset
     for recording in list(_open_recordings):
         recording._survive_reset()
-    _C.reset_counters()
+    torchy._C.reset_counters()
     _reset_time = time.perf_counter()
     _cache_hits_at_reset = _cache_hits()
 
@@ -54,14 +70,14 @@ class Recording:
     def __enter__(self) -> Self:
         if self._start is not None:
             raise RuntimeError("a recording is used once; call torchy.stats.record() again")
-        _C.nest_recording(1)
+        torchy._C.nest_recording(1)
         self._start = snapshot()
         _open_recordings.append(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         _open_recordings.remove(self)
-        _C.nest_recording(-1)
+        torchy._C.nest_recording(-1)
         self._result = self.snapshot()
 
     def snapshot(self) -> Snapshot:
@@ -95,19 +111,30 @@ def _cache_hits() -> int:
     return int(count()) if count else 0
 
 
-def _with_source(site: "_C.Site") -> Site:
+def _with_source(site: "torchy._C.Site") -> Site:
+    origins = (Origin(source=_source_line(o["file"], o["line"]), **o) for o in site["origins"])
+    fields: dict[str, Any] = {**site, "origins": merge_origins(origins)}
+    # Code from exec() has the same name as a program from -c, and is told from it by its caller.
+    nameless = site["file"] == "<string>" and site["caller_file"]
     return Site(
-        source=_source_line(site["file"], site["line"]),
+        source="" if nameless else _source_line(site["file"], site["line"]),
         caller_source=_source_line(site["caller_file"], site["caller_line"]),
-        **site,
+        **fields,
     )
 
 
 def _source_line(file: str, line: int) -> str:
     try:
-        source = linecache.getline(file, line).strip()
+        source = (linecache.getline(file, line) or _command_line(file, line)).strip()
     except (LookupError, ValueError):  # Its coding line names a codec that cannot read it.
         return ""
     if len(source) > _LONGEST_SOURCE_LINE:
         return source[:_LONGEST_SOURCE_LINE] + "..."
     return source
+
+
+def _command_line(file: str, line: int) -> str:
+    """A line of the program that was given with -c."""
+    if file != "<string>" or sys.argv[:1] != ["-c"] or len(sys.argv) > len(sys.orig_argv):
+        return ""
+    return "".join(sys.orig_argv[-len(sys.argv)].removeprefix("-c").split("\n")[line - 1 : line])

@@ -72,6 +72,9 @@ def _compare_totals(before: Counts, after: Counts) -> list[tuple[str, str, str, 
     outcomes_after = dict(figures.op_outcomes(after))
     for outcome, count in figures.op_outcomes(before):
         rows.append(_row(f"  {outcome}", count, outcomes_after[outcome]))
+    if before.timed_seconds and after.timed_seconds:
+        parts = zip(figures.time_parts(before), figures.time_parts(after), strict=True)
+        rows += [_row(f"time: {name}", old, new, duration) for (name, old), (_, new) in parts]
     return [
         *rows,
         _row("kernels compiled", before.kernels_compiled, after.kernels_compiled),

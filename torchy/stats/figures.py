@@ -5,6 +5,14 @@ from collections.abc import Mapping
 
 from torchy.stats.model import Counts
 
+_PARTS_OF_TIME = {
+    "kernels": "compiled kernels",
+    "routines": "Torchy's routines",
+    "pytorch": "PyTorch's kernels",
+    "compiling": "compiling",
+    "recording": "recording",
+}
+
 
 def printable(text: str) -> str:
     """Spell out what a terminal would obey or could not encode, such as ESC or a stray byte."""
@@ -45,6 +53,38 @@ def subject(snapshot: Counts) -> str:
     """The program and, if there are several, the process that a report is about."""
     process = f"({snapshot.process})" if snapshot.process else ""
     return f"{snapshot.program} {process}".strip()
+
+
+def total_time(snapshot: Counts) -> float:
+    """What shares of time are shares of. Times add up over threads, and can exceed the clock's."""
+    return max(snapshot.timed_seconds, sum(snapshot.time_split.values()))
+
+
+def python_time(snapshot: Counts) -> float:
+    return total_time(snapshot) - sum(snapshot.time_split.values())
+
+
+def time_parts(snapshot: Counts) -> list[tuple[str, float]]:
+    """Every moment that was timed is in exactly one of these."""
+    parts = [(name, snapshot.time_split.get(key, 0.0)) for key, name in _PARTS_OF_TIME.items()]
+    return [*parts, ("Python and the rest", python_time(snapshot))]
+
+
+def time_title(snapshot: Counts) -> str:
+    whole = total_time(snapshot)
+    if whole > snapshot.timed_seconds:
+        return f"Where {duration(whole)} went, added up over threads"
+    if whole < 0.99 * snapshot.wall_seconds - 0.01:
+        return f"Where the {duration(whole)} that were recorded went"
+    return f"Where {duration(whole)} went"
+
+
+def flush_summary(snapshot: Counts) -> str:
+    return (
+        f"{counted(snapshot.total_flushes, 'flush', 'flushes')} took "
+        f"{duration(snapshot.flush_seconds)} of {duration(snapshot.wall_seconds)}, "
+        "with the work that they ran."
+    )
 
 
 def op_outcomes(snapshot: Counts) -> list[tuple[str, int]]:

@@ -3,20 +3,21 @@
 import contextlib
 import multiprocessing
 import os
+import secrets
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchy import _C
-from torchy.stats import collect, page, saved
+import torchy
+from torchy.stats import collect, page, saved, workers
 from torchy.stats.compare import compare, render_comparison_text
 from torchy.stats.display import Snapshot
 from torchy.stats.exit_hooks import ExitHook
 from torchy.stats.saved import ReportError
 
-__all__ = ["ReportError", "check_destination", "render_saved", "report_at_exit"]
+__all__ = ["ReportError", "check_destination", "claim", "render_saved", "report_at_exit"]
 
-# "PID:FILE NAME" of the process that owns a report. Its descendants inherit the variable, and
+# "PID:TOKEN:FILE NAME" of the process that owns a report. Its descendants inherit the variable, and
 # thereby know to write beside that file.
 _OWNER_VARIABLE = "_TORCHY_REPORT_OWNER"
 _HTML_SUFFIXES = (".html", ".htm")
@@ -26,6 +27,7 @@ _HTML_SUFFIXES = (".html", ".htm")
 class _ExitReport:
     path: Path | None
     owner: str
+    token: str  # Tells this run's temporary files from any other's.
     rank: str
 
 
@@ -75,33 +77,51 @@ def report_at_exit(destination: str | None) -> None:
     """Record sites, and write the report when the process ends. The last call wins."""
     global _exit_report
     if _exit_report is None:
-        _C.nest_recording(1)
+        torchy._C.nest_recording(1)
         ExitHook(_write_exit_report)  # Kept alive by the callbacks that it registers.
         os.register_at_fork(after_in_child=collect.reset)
     # Absolute, because the program may change its working directory.
     path = None if destination is None else Path(destination).absolute()
-    name = path.name if path else ""
-    owner, _, owned_name = os.environ.get(_OWNER_VARIABLE, "").partition(":")
-    if not owner or owned_name != name:
-        owner = str(os.getpid())
-        os.environ[_OWNER_VARIABLE] = f"{owner}:{name}"
     rank = os.environ.get("RANK", "") if "WORLD_SIZE" in os.environ else ""
-    _exit_report = _ExitReport(path, owner, rank if rank.isdecimal() else "")
+    _exit_report = _ExitReport(path, *claim(path), rank if rank.isdecimal() else "")
+
+
+def claim(path: Path | None) -> tuple[str, str]:
+    """Reserve a report for this process, unless an ancestor has. Returns its owner and token."""
+    name = path.name if path else ""
+    owner, _, rest = os.environ.get(_OWNER_VARIABLE, "").partition(":")
+    token, _, owned_name = rest.partition(":")
+    if not token.isalnum() or owned_name != name:
+        owner, token = str(os.getpid()), secrets.token_hex(8)
+        os.environ[_OWNER_VARIABLE] = f"{owner}:{token}:{name}"
+    return owner, token
 
 
 def _write_exit_report() -> None:
     assert _exit_report is not None
     snapshot = collect.snapshot()
     labels = [f"rank{_exit_report.rank}"] if _exit_report.rank else []
-    if _exit_report.owner != str(os.getpid()) or multiprocessing.parent_process():
-        if not snapshot.total_ops:
-            return  # A helper such as a fork server, with nothing to say.
+    is_child = _exit_report.owner != str(os.getpid()) or multiprocessing.parent_process()
+    if is_child:
         labels.append(f"pid{os.getpid()}")
+    if workers.is_worker() and snapshot.total_ops:
+        with contextlib.suppress(OSError, ReportError):  # It then writes a file of its own.
+            return workers.hand_in(snapshot, _exit_report.token)
+    if snapshot.total_ops or not is_child:  # A helper such as a fork server has nothing to say.
+        _publish(snapshot, _exit_report.path, labels)
+    try:
+        if total := workers.collect(_exit_report.token):
+            _publish(total, _exit_report.path, [*labels, "workers"])
+    except (OSError, ReportError) as error:
+        _print_to_stderr(f"torchy: the report of the DataLoader workers is lost: {error}\n")
+
+
+def _publish(snapshot: Snapshot, destination: Path | None, labels: list[str]) -> None:
     snapshot = replace(snapshot, process=" ".join(labels))
-    if _exit_report.path is None:
+    if destination is None:
         _print_to_stderr(str(snapshot))
         return
-    path = _labelled(_exit_report.path, labels)
+    path = _labelled(destination, labels)
     try:
         _write(path, _render(snapshot, path))
     except ReportError as error:

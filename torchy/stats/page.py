@@ -2,16 +2,20 @@
 
 import base64
 import hashlib
+from collections.abc import Callable
 from importlib import resources
 
-from torchy.stats import charts, figures
+from torchy.stats import advice, charts, figures
 from torchy.stats.compare import Comparison, SiteChange
 from torchy.stats.figures import counted, duration, largest_first, percent
 from torchy.stats.markup import Markup, tag
-from torchy.stats.model import Counts, Site
+from torchy.stats.model import Counts, OpTime, Origin, Site
 from torchy.stats.reasons import remedy_for
 
 _NAMES_SHOWN = 8
+_OPS_SHOWN = 12
+_SITES_SHOWN = 6
+_ORIGINS_SHOWN = 3
 
 
 def render_page(snapshot: Counts) -> str:
@@ -80,59 +84,110 @@ def _report(snapshot: Counts) -> Markup:
         _card("What became of the ops", charts.stacked_bar(figures.op_outcomes(snapshot))),
         _card("Flushes by trace length, in ops", charts.histogram(lengths) if lengths else _none()),
     ]
-    details = [
-        _card("Commonest ops that did not fuse", _bars(unfused)),
-        _card("Kernels and memory", _definitions(figures.resources(snapshot))),
-    ]
+    details = [_card("Kernels and memory", _definitions(figures.resources(snapshot)))]
+    if not snapshot.op_times:
+        details.insert(0, _card("Commonest ops that did not fuse", _bars(unfused)))
     if rewrites:
         details.append(_card("Rewrites", _bars(rewrites)))
     return _frame(
         "Torchy flush report",
         figures.subject(snapshot),
-        _headline(snapshot),
+        *_times(snapshot),
+        *_sites(snapshot),
         tag("div", *overview, class_="row"),
-        _card("Sites", *_sites(snapshot)),
-        _card("What to change", _remedies(snapshot)),
         tag("div", *details, class_="row"),
     )
 
 
-def _headline(snapshot: Counts) -> Markup:
-    kernels = counted(snapshot.kernels_compiled, "kernel")
-    tiles = [
-        (f"{snapshot.total_flushes:,}", "flush" if snapshot.total_flushes == 1 else "flushes"),
-        (duration(snapshot.flush_seconds), f"in flushes, of {duration(snapshot.wall_seconds)}"),
-        (
-            percent(snapshot.ops_fused, snapshot.total_ops),
-            f"of {counted(snapshot.total_ops, 'op')} fused",
-        ),
-        (duration(snapshot.compile_seconds), f"to compile {kernels}"),
+def _times(snapshot: Counts) -> list[Markup]:
+    if not snapshot.timed_seconds:
+        return []
+    whole = figures.total_time(snapshot)
+    split = _card(
+        figures.time_title(snapshot), charts.stacked_bar(figures.time_parts(snapshot), duration)
+    )
+    rows = [_op_row(row, whole) for row in snapshot.op_times]
+    ops = _folded(
+        rows,
+        _OPS_SHOWN,
+        lambda some: _sortable_table(["Op or kernel", "Run by"], ["Calls", "Time"], some, "Time"),
+    )
+    return [
+        tag("div", split, _card("What to do next", _findings(snapshot)), class_="headline"),
+        _card("Ops and kernels, by time", *(ops if rows else [_none()])),
     ]
-    cells = [tag("div", tag("strong", figure), caption) for figure, caption in tiles]
-    return tag("div", *cells, class_="tiles")
+
+
+def _findings(snapshot: Counts) -> Markup:
+    cells = []
+    for finding in advice.findings(snapshot):
+        parts = [tag("strong", finding.subject)]
+        if site := finding.site:
+            parts += _line(site.caller_location or site.location, site.caller_source or site.source)
+        share = percent(finding.seconds, figures.total_time(snapshot))
+        cells += [tag("dt", share), tag("dd", *parts, tag("p", finding.advice))]
+    return tag("dl", *cells, class_="findings") if cells else _note(advice.NOTHING_TO_DO)
+
+
+def _op_row(row: OpTime, whole: float) -> Markup:
+    runner = [tag("span", "Torchy", class_="badge own")]
+    if row.why:
+        runner = [tag("span", "PyTorch", class_="badge"), tag("span", row.why, class_="why")]
+    return tag(
+        "tr",
+        tag("td", tag("code", row.op), class_="name", data_key=row.op),
+        tag("td", *runner, data_key=row.why),
+        _number(f"{row.calls:,}", key=row.calls, unit="calls"),
+        _number(duration(row.seconds), charts.meter(row.seconds, whole), key=row.seconds),
+    )
 
 
 def _sites(snapshot: Counts) -> list[Markup]:
-    content = []
-    if snapshot.sites:
-        costliest = max(site.seconds for site in snapshot.sites)
-        rows = [_site_row(site, costliest) for site in snapshot.sites]
-        numbers = ["Flushes", "Ops per flush", "Time"]
-        content.append(_sortable_table(["Site", "Reason"], numbers, rows, sorted_by="Time"))
-    if note := figures.missing_sites_note(snapshot):
-        content.append(_note(note))
-    return content or [_note("Nothing flushed.")]
+    def table(rows: list[Markup]) -> Markup:
+        return _sortable_table(["Site", "Reason"], ["Flushes", "Ops per flush", "Time"], rows)
+
+    costliest = max((site.seconds for site in snapshot.sites), default=0)
+    cards = [
+        _card(title, *_folded([_site_row(site, costliest) for site in sites], _SITES_SHOWN, table))
+        for title, sites in advice.site_groups(snapshot)
+    ]
+    summary = figures.flush_summary(snapshot) if snapshot.total_flushes else "Nothing flushed."
+    return [_note(f"{summary} {figures.missing_sites_note(snapshot)}"), *cards]
+
+
+def _folded(
+    rows: list[Markup], shown: int, table: Callable[[list[Markup]], Markup]
+) -> list[Markup]:
+    if len(rows) <= shown:
+        return [table(rows)]
+    more = tag("summary", f"{len(rows) - shown:,} more")
+    return [table(rows[:shown]), tag("details", more, table(rows[shown:]), class_="more")]
 
 
 def _site_row(site: Site, costliest: float) -> Markup:
+    time: list[Markup | str] = [duration(site.seconds), charts.meter(site.seconds, costliest)]
+    if site.cuts:
+        time.append(tag("span", f"about {duration(site.lost_seconds)} lost", class_="quiet"))
+    remedy = tag("p", remedy_for(site), class_="remedy")
     return tag(
         "tr",
-        _place(site, *_kernels(site)),
+        _place(site, remedy, *_origins(site.origins), *_kernels(site)),
         _cause(site),
-        _number(f"{site.count:,}", key=site.count),
-        _number(f"{site.ops_per_flush:,.1f}", key=site.ops_per_flush),
-        _number(duration(site.seconds), charts.meter(site.seconds, costliest), key=site.seconds),
+        _number(f"{site.count:,}", key=site.count, unit="flushes"),
+        _number(f"{site.ops_per_flush:,.1f}", key=site.ops_per_flush, unit="ops each"),
+        _number(*time, key=site.seconds),
     )
+
+
+def _origins(origins: list[Origin]) -> list[Markup]:
+    items = [
+        tag(
+            "li", *_line(f"{duration(origin.seconds)} recorded at {origin.location}", origin.source)
+        )
+        for origin in origins
+    ]
+    lists = _folded(items, _ORIGINS_SHOWN, lambda some: tag("ul", *some, class_="origins"))
+    return lists if items else []
 
 
 def _change_row(change: SiteChange) -> Markup:
@@ -142,22 +197,23 @@ def _change_row(change: SiteChange) -> Markup:
         _place(change.site),
         _cause(change.site),
         tag("td", verdict, data_key=change.verdict),
-        _number(f"{change.count_before:,}", key=change.count_before),
-        _number(f"{change.count_after:,}", key=change.count_after),
+        _number(f"{change.count_before:,}", key=change.count_before, unit="before"),
+        _number(f"{change.count_after:,}", key=change.count_after, unit="after"),
         _number(duration(change.seconds_before), key=change.seconds_before),
         _number(duration(change.seconds_after), key=change.seconds_after),
     )
 
 
 def _place(site: Site, *more: Markup) -> Markup:
-    parts = [tag("code", site.location, class_="location")]
-    if site.source:
-        parts.append(tag("code", site.source, class_="source"))
+    parts = _line(site.location, site.source)
     if site.caller_file:
-        parts.append(tag("code", f"called from {site.caller_location}", class_="location"))
-    if site.caller_source:
-        parts.append(tag("code", site.caller_source, class_="source"))
+        parts += _line(f"called from {site.caller_location}", site.caller_source)
     return tag("td", *parts, *more, class_="place", data_key=site.location)
+
+
+def _line(location: str, source: str) -> list[Markup]:
+    place = tag("code", location, class_="location")
+    return [place, tag("code", source, class_="source")] if source else [place]
 
 
 def _kernels(site: Site) -> list[Markup]:
@@ -173,15 +229,8 @@ def _kernels(site: Site) -> list[Markup]:
 
 
 def _cause(site: Site) -> Markup:
-    badge = tag("span", site.reason, class_="badge", title=remedy_for(site.reason))
+    badge = tag("span", site.reason, class_="badge")
     return tag("td", badge, tag("code", site.op, class_="op"), data_key=f"{site.reason} {site.op}")
-
-
-def _remedies(snapshot: Counts) -> Markup:
-    cells = []
-    for reason, _ in largest_first(snapshot.flushes):
-        cells += [tag("dt", tag("span", reason, class_="badge")), tag("dd", remedy_for(reason))]
-    return tag("dl", *cells, class_="remedies") if cells else _note("Nothing.")
 
 
 def _sortable_table(
@@ -196,11 +245,11 @@ def _sortable_table(
         )
         for name in texts + numbers
     ]
-    return _table(headings, rows)
+    return _table(headings, rows, "sortable")
 
 
-def _table(headings: list[Markup], rows: list[Markup]) -> Markup:
-    table = tag("table", tag("thead", tag("tr", *headings)), tag("tbody", *rows))
+def _table(headings: list[Markup], rows: list[Markup], kind: str = "plain") -> Markup:
+    table = tag("table", tag("thead", tag("tr", *headings)), tag("tbody", *rows), class_=kind)
     return tag("div", table, class_="scrolls")
 
 
@@ -208,8 +257,9 @@ def _heading(name: str) -> Markup:
     return tag("th", name, class_="number")
 
 
-def _number(*content: Markup | str, key: float = 0) -> Markup:
-    return tag("td", *content, class_="number", data_key=str(key))
+def _number(*content: Markup | str, key: float = 0, unit: str = "") -> Markup:
+    """The unit is shown on a narrow screen, which has no room for columns."""
+    return tag("td", *content, class_="number", data_key=str(key), data_unit=unit)
 
 
 def _definitions(entries: list[tuple[str, str]]) -> Markup:

@@ -1,5 +1,10 @@
-"""Why a trace is flushed, and what a user can do about it. docs/flushes.md lists the same."""
+"""Why a trace is flushed, and what to do about it at one site. docs/flushes.md lists the same."""
 
+import re
+
+from torchy.stats.model import Site
+
+# For a line of the user's, by reason,
 REMEDIES = {
     "read": "Keep the value as a tensor (torch.where instead of if) and read it later or less "
     "often.",
@@ -16,7 +21,80 @@ REMEDIES = {
     "fork": "Start worker processes once (persistent_workers=True in a DataLoader).",
 }
 
+_CLAMP = "clamp() computed indices to the size, so that they need not be checked."
+# unless the op that forced the flush matches one of these patterns.
+OP_REMEDIES = {
+    "index|index_put_?|_index_put_impl_": "For a mask, use torch.where. Otherwise " + _CLAMP,
+    "gather|index_select|embedding|index_add_?|scatter(_add|_reduce)?_?": "Here, " + _CLAMP,
+    "nonzero|masked_select": "Its result's size depends on the values. Keep the whole tensor and "
+    "use the mask in torch.where, or count with mask.sum().",
+    "equal|allclose": "It returns a Python bool. Keep (a == b).all() or torch.isclose(a, b).all() "
+    "as a tensor, and read it later.",
+    "bernoulli_?": "Write torch.rand_like(p) < p, which draws without reading p. The draws differ.",
+    "normal": "Write mean + std * torch.randn_like(mean), which draws without reading either.",
+    "multinomial": "For one sample, write (p / torch.empty_like(p).exponential_()).argmax(-1).",
+}
+PRINTING = "Print less often, or keep the tensors and print them after the loop."
 
-def remedy_for(reason: str) -> str:
-    """A saved report may come from a release that has more reasons."""
-    return REMEDIES.get(reason, "This release of Torchy does not know this reason.")
+# For a line in a library, by a pattern of its function's full name.
+SETTINGS = {
+    r"torch\.distributions\..*(Distribution\.__init__|_validate_sample|constraints\..*)": (
+        "torch.distributions is checking its arguments. Pass validate_args=False, or call "
+        "torch.distributions.Distribution.set_default_validate_args(False) once."
+    ),
+    r"torch\.nn\.modules\.transformer\._detect_is_causal_mask": (
+        "It is finding out whether the mask is causal. Say so with is_causal (or tgt_is_causal)."
+    ),
+    r"torch\.nn\.utils\.clip_grad\..*": "Leave error_if_nonfinite off: it reads the norm.",
+    r"torchmetrics\.functional\.classification\..*_validation": (
+        "torchmetrics is checking its inputs. Pass validate_args=False to the metric."
+    ),
+}
+
+# These modules only pass a user's call on to an op.
+_WRAPPERS = re.compile(r"torch\.(_tensor\w*|_ops|functional|nn\.functional|serialization)\.")
+
+
+def remedy_for(site: Site) -> str:
+    if site.cuts is None or site.reason not in REMEDIES:  # It was saved by another release.
+        return REMEDIES.get(site.reason, "This release of Torchy does not know this reason.")
+    if setting := _match(SETTINGS, site.function):
+        return setting if site.cuts else f"It costs no fusion. {setting}"
+    if not site.cuts:
+        return "It costs no fusion, so there is nothing to do."
+    if site.reason in ("limit", "fork"):
+        return REMEDIES[site.reason]
+    if library := _library_of(site):
+        return f"The flush is inside {library}, and Torchy knows no setting for it: nothing to do."
+    remedy = _remedy_for_own_line(site)
+    return f"In the code that this is generated from: {remedy}" if site.caller_file else remedy
+
+
+def has_remedy(site: Site) -> bool:
+    return site.reason != "limit" and "nothing to do" not in remedy_for(site)
+
+
+def _remedy_for_own_line(site: Site) -> str:
+    if re.search(r"__repr__|__format__|_tensor_str", site.function):
+        return PRINTING
+    name = site.op.removeprefix("aten::").partition(".")[0]
+    if site.reason in ("op", "read") and (remedy := _match(OP_REMEDIES, name)):
+        return remedy
+    if site.reason == "op":
+        return (
+            f"Torchy cannot defer {name or 'this op'}. Unless it can move out of the loop, there "
+            "is nothing to do."
+        )
+    return REMEDIES[site.reason]
+
+
+def _library_of(site: Site) -> str:
+    """Empty if the user could change the line that flushed."""
+    if site.caller_file and not site.file.startswith("<"):
+        installed = re.search(r"-packages/(\w+)", site.file)
+        return installed[1] if installed else "a library"
+    return "" if _WRAPPERS.match(site.function) else site.function.partition(".")[0]
+
+
+def _match(remedies: dict[str, str], name: str) -> str:
+    return next((text for pattern, text in remedies.items() if re.fullmatch(pattern, name)), "")

@@ -1,8 +1,9 @@
 """The versioned JSON form: writing it, and checking it when it is read back."""
 
 import json
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import MISSING, Field, asdict, fields, is_dataclass
 from pathlib import Path
+from types import UnionType
 from typing import Any, get_args, get_origin
 
 from torchy.stats.display import Snapshot
@@ -62,6 +63,8 @@ def load(path: Path) -> Snapshot:
 
 def _convert(value: Any, annotation: Any, where: str) -> Any:
     """Check a JSON value against a field's type. Unknown keys are ignored."""
+    if isinstance(annotation, UnionType):  # With None, which is then the default.
+        annotation = get_args(annotation)[0]
     kind = dict if is_dataclass(annotation) else get_origin(annotation) or annotation
     if not _is_a(value, kind):
         raise ValueError(f"{where} should be {_EXPECTED[kind]}")
@@ -69,6 +72,7 @@ def _convert(value: Any, annotation: Any, where: str) -> Any:
         members = {
             member.name: _convert(value.get(member.name), member.type, f"{where}.{member.name}")
             for member in fields(annotation)
+            if value.get(member.name) is not None or _is_required(member)
         }
         return annotation(**members)
     if kind is list:
@@ -78,6 +82,10 @@ def _convert(value: Any, annotation: Any, where: str) -> Any:
         _, element = get_args(annotation)
         return {key: _convert(item, element, f"{where}.{key}") for key, item in value.items()}
     return value
+
+
+def _is_required(member: Field[Any]) -> bool:
+    return member.default is MISSING and member.default_factory is MISSING
 
 
 def _is_a(value: Any, kind: type) -> bool:

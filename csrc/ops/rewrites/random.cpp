@@ -91,6 +91,8 @@ bool fill_as(const Call& call, const Parameters& parameters, at::CPUGeneratorImp
     ++call.op.ran_at_once;
   }
   prepare_operands(call.op, {call.op, call.args});
+  Timer timer;
+  if (is_timing()) timer.start(call.op.time(Why::kNone));
   Kind::draw(elements_of<T>(out), parameters, generator);
   return true;
 }

@@ -1,0 +1,147 @@
+"""Each remedy is given where it fits, and following it removes the flush."""
+
+import io
+import os
+import runpy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support.runtime import start_counting
+
+import torchy
+from torchy.stats import advice
+from torchy.stats.reasons import OP_REMEDIES, PRINTING, REMEDIES, SETTINGS, remedy_for
+
+LOOP = """
+for _ in range(3):
+    y = x * 0.5 + 0.25
+    {}
+    x = y * 0.5 + 0.25
+torchy.flush(x)
+"""
+INDICES = "(y * 8).long()"
+NORMAL = "torch.distributions.Normal(y, y{}).log_prob(y)"
+CAUSAL = "layers(y[None], mask=y[:, :1] * y[:1] * 0 + causal{})"
+CLIP = "(leaf * y).sum().backward(); torch.nn.utils.clip_grad_norm_(leaf, 1.0{})"
+METRIC = "metrics.functional.classification.binary_stat_scores(y, (y > 0.5).long(){})"
+CASES = {
+    "if": ("if y.max() > 2: y = -y", "torch.where", "y = torch.where(y.max() > 2, -y, y)"),
+    "tolist": ("log.append(y.tolist())", "read it later", "log.append(y)"),
+    "print": ("print(y, file=sink)", "Print less", "log.append(y)"),
+    "format": ("f'{y.sum():.2f}'", "Print less", "log.append(y.sum())"),
+    "mask": ("y[y > 0.5] *= 0.5", "torch.where", "y = torch.where(y > 0.5, y * 0.5, y)"),
+    "index": (f"y[{INDICES}]", "clamp()", f"y[{INDICES}.clamp(0, 7)]"),
+    "gather": (f"y.gather(0, {INDICES})", "clamp()", f"y.gather(0, {INDICES}.clamp(0, 7))"),
+    "nonzero": ("len((y > 0.5).nonzero())", "mask.sum()", "(y > 0.5).sum()"),
+    "equal": ("torch.equal(y, x)", "(a == b).all()", "(y == x).all()"),
+    "bernoulli": ("torch.bernoulli(y)", "rand_like", "torch.rand_like(y) < y"),
+    "normal": ("torch.normal(y, 1.0)", "randn_like", "y + torch.randn_like(y)"),
+    "multinomial": (
+        "torch.multinomial(y, 1)",
+        "exponential_",
+        "(y / torch.empty_like(y).exponential_()).argmax(-1)",
+    ),
+    "write": (
+        "y = y * noise; noise.uniform_()",
+        "fresh tensor",
+        "y = y * noise; noise = torch.empty_like(noise).uniform_()",
+    ),
+    "export": ("log.append(y.numpy().sum())", "export results once", "log.append(y.sum())"),
+    "grad": (
+        "(leaf * y).sum().backward(); y = y + leaf.grad",
+        "Read .grad",
+        "y = y + torch.autograd.grad((leaf * y).sum(), leaf)[0]",
+    ),
+    "explicit": ("torchy.flush(y)", "Remove this", "pass"),
+    "setting": ("torch.set_flush_denormal(False)", "once at the start", "pass"),
+    "fork": ("os.waitpid(os.fork() or os._exit(0), 0)", "persistent_workers", "pass"),
+    "distribution": (NORMAL.format(""), "validate_args", NORMAL.format(", validate_args=False")),
+    "causal": (CAUSAL.format(""), "is_causal", CAUSAL.format(", is_causal=False")),
+    "clip": (CLIP.format(", error_if_nonfinite=True"), "error_if_nonfinite", CLIP.format("")),
+    "metric": (METRIC.format(""), "validate_args", METRIC.format(", validate_args=False")),
+}
+
+
+@pytest.fixture
+def sites(jit, tmp_path):
+    def run(line):
+        names = {"torch": torch, "torchy": torchy, "np": np, "os": os, "sink": io.StringIO()}
+        names |= {"x": torch.rand(8, 8), "noise": torch.rand(8, 8), "log": []}
+        names["leaf"] = torch.rand(8, 8, requires_grad=True)
+        names["leaf"].grad = torch.rand(8, 8)
+        layer = torch.nn.TransformerEncoderLayer(8, 2, 8, dropout=0, batch_first=True)
+        names |= {"layers": torch.nn.TransformerEncoder(layer, 1), "causal": torch.zeros(8, 8)}
+        if "metrics." in line:
+            names["metrics"] = pytest.importorskip("torchmetrics")
+        if "layers(" in line:  # The first call of an op may run at once, to learn its sizes.
+            names["layers"](names["x"][None], mask=names["causal"])
+        (tmp_path / "loop.py").write_text(LOOP.format(line))
+        start_counting()
+        with torchy.stats.record() as recording:
+            runpy.run_path(str(tmp_path / "loop.py"), names)
+        found = recording.snapshot().sites
+        return [site for site in found if (site.caller_line or site.line) == 4]
+
+    return run
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(("before", "words", "after"), CASES.values(), ids=CASES)
+def test_following_the_remedy_removes_the_flush(sites, before, words, after):
+    advised = [site for site in sites(before) if words in remedy_for(site)]
+    assert advised, [(site, remedy_for(site)) for site in sites(before)]
+    left = sites(after)
+    if "metrics." in before:  # It reads a value for another purpose too.
+        left = [site for site in left if words in remedy_for(site)]
+    assert left == []
+
+
+def test_every_remedy_has_a_case():
+    remedies = {*REMEDIES.values(), *OP_REMEDIES.values(), *SETTINGS.values(), PRINTING}
+    untested = {text for text in remedies if not any(case[1] in text for case in CASES.values())}
+    assert untested == {REMEDIES["limit"]}
+
+
+def test_cloning_a_tensor_from_numpy_lets_its_ops_be_deferred(jit):
+    shared = torch.from_numpy(np.ones(8))
+    assert not torchy.is_pending(shared + 1) and torchy.is_pending(shared.clone() + 1)
+
+
+def test_an_op_without_an_alternative_gets_no_false_advice(sites):
+    (site,) = sites("torch.linalg.qr(y)")
+    assert "cannot defer linalg_qr" in remedy_for(site) and "where" not in remedy_for(site)
+
+
+def test_a_line_in_a_library_is_not_the_users_to_change(sites):
+    (site,) = sites("np.testing.assert_array_less(y, 2)")
+    assert site.cuts and "inside numpy" in remedy_for(site) and "nothing to do" in remedy_for(site)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: [(x * 2 + 1).sum().item() for _ in range(5)],
+        lambda x: [(x := torch.tanh(x @ x) @ x).tolist() for _ in range(5)],
+    ],
+    ids=["nothing follows", "a product needs it anyway"],
+)
+def test_a_flush_that_costs_no_fusion_is_no_problem(jit, program):
+    x = torch.randn(64, 64)
+    with torchy.stats.record() as recording:
+        program(x)
+    snapshot = recording.snapshot()
+    (site,) = snapshot.sites
+    assert (site.cuts, site.lost_seconds) == (0, 0)
+    assert "costs no fusion" in remedy_for(site) and "torch.where" not in str(snapshot)
+    assert [title for title, _ in advice.site_groups(snapshot)] == [
+        "Flushes that cost little or none"
+    ]
+
+
+def test_findings_are_the_large_costs_that_have_a_remedy(timed):
+    subjects = [finding.subject for finding in advice.findings(timed)]
+    assert subjects == ["went to PyTorch's mm: this dtype (bfloat16)", "is lost to a flush"]
+    inside = replace(timed.sites[0], function="transformers.generation.utils._sample")
+    assert len(advice.findings(replace(timed, sites=[inside]))) == 1
