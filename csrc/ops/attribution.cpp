@@ -3,6 +3,7 @@
 #include <c10/util/hash.h>
 
 #include "cost/arithmetic.h"
+#include "cost/ledger.h"
 #include "ops/recording.h"
 #include "runtime/sharing.h"
 #include "tensor/lazy_impl.h"
@@ -13,7 +14,7 @@ namespace {
 // Finding an op's line takes the GIL and a microsecond or two. So, after a thread's first ops, that
 // is done for large ones and for a sample of the others.
 constexpr int64_t kFirstOps = 2048;
-constexpr int64_t kAlwaysLocated = 131072;
+constexpr int64_t kAlwaysLocated = 65536;
 constexpr uint8_t kSamplePeriod = 32;
 
 uint8_t sample_weight(const Operator& op, const Operands& operands) {
@@ -23,6 +24,17 @@ uint8_t sample_weight(const Operator& op, const Operands& operands) {
   if (++issued <= kFirstOps || elements >= kAlwaysLocated) return 1;
   // A hash, as a plain period could keep to the same few ops of a loop.
   return c10::twang_mix64(issued) % kSamplePeriod == 0 ? kSamplePeriod : 0;
+}
+
+// As against a pointwise op, which has kernels for every supported dtype.
+bool has_routine(const Handler& handler) {
+  return handler.may_round != nullptr && !handler.broadcasts;
+}
+
+bool is_large_enough(const Handler& handler, const Operands& operands) {
+  if (handler.broadcasts) return is_large_pointwise(operands.broadcast_elements());
+  return has_routine(handler) ? handler.may_round(operands)
+                              : operands.most_elements() >= kAlwaysDeferred;
 }
 
 Why why_this_dtype(c10::ScalarType dtype) {
@@ -36,23 +48,20 @@ Why why_this_dtype(c10::ScalarType dtype) {
 Why why_left_to_pytorch(const Operator& op, const Operands& operands) {
   const Handler& handler = op.handler;
   if (!operands.all_plain_cpu(handler.also_takes)) return Why::kNotDense;
-  if (!handler || operands.tensors.empty()) return Why::kNoRule;
-  const bool rounds = handler.may_round != nullptr;
-  if (rounds && must_match_eager_bits()) return why_eager_bits();
-  if (!is_large_pointwise(operands.most_elements()) && !(rounds && handler.may_round(operands)))
-    return Why::kTooSmall;
+  if (!handler || handler.only_defers) return Why::kNoRule;
+  if (must_match_eager_bits()) return why_eager_bits();
+  if (operands.tensors.empty() || !is_large_enough(handler, operands)) return Why::kTooSmall;
+  if (has_routine(handler) && !settings().routines) return Why::kRoutinesOff;
   const auto dtype = c10::typeMetaToScalarType(operands.tensors.front().impl->dtype());
-  // Ops that broadcast are pointwise, and have kernels for every supported dtype.
-  const bool has_routine = rounds && !handler.broadcasts;
-  if (has_routine && !settings().routines) return Why::kRoutinesOff;
-  if (has_routine ? dtype != c10::kFloat : !is_supported(dtype, Numbers::kAny))
-    return why_this_dtype(dtype);
-  return rounds || handler.broadcasts ? Why::kArguments : Why::kNoRule;
+  const bool takes_dtype =
+      has_routine(handler) ? dtype == c10::kFloat : is_supported(dtype, Numbers::kAny);
+  return takes_dtype ? Why::kArguments : why_this_dtype(dtype);
 }
 
-Why why_run_at_once(const Operator& op, const Operands& operands) {
+Why why_run_at_once(const Operator& op, const Operands& operands, bool stepped_aside) {
   const Why why = why_left_to_pytorch(op, operands);
-  if (!op.handler || why == Why::kNotDense) return why;
+  if (why == Why::kNoRule || why == Why::kNotDense) return why;
+  if (stepped_aside) return has_routine(op.handler) ? why : Why::kSteppedAside;
   const TraceLock lock;
   const auto is_out_of_reach = [](const Operands::Tensor& tensor) {
     const Cell* cell = storages().find(tensor.impl->unsafe_storage().unsafeGetStorageImpl());

@@ -11,7 +11,7 @@ namespace torchy {
 // The likeliest reason why Torchy would leave this call to PyTorch's kernel.
 Why why_left_to_pytorch(const Operator& op, const Operands& operands);
 // The same for a call that is about to run at once, though the thread is lazy.
-Why why_run_at_once(const Operator& op, const Operands& operands);
+Why why_run_at_once(const Operator& op, const Operands& operands, bool stepped_aside);
 
 // For a scope in which a handler records a call: times it, and gives its nodes their provenance.
 class Attribution {

@@ -192,15 +192,9 @@ void Capture::run_now() {
   }
   thread_.metadata_only = metadata_only;
   thread_.sparse_memory = op_.leaves_blank;
-  if (is_timing() && !metadata_only && op_.counted) start_timer();
+  if (is_timing() && !metadata_only && op_.counted)
+    timer_.start(op_.time(lazy_ ? why_run_at_once(op_, operands_, aside_) : Why::kSwitchedOff));
   enter_native_kernel();
-}
-
-void Capture::start_timer() {
-  const Why why = !lazy_   ? Why::kSwitchedOff
-                  : aside_ ? Why::kSteppedAside
-                           : why_run_at_once(op_, operands_);
-  timer_.start(op_.time(why));
 }
 
 // Kernels keep raw pointers across the ops that they call, so none of those may be deferred.

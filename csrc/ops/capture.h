@@ -38,7 +38,6 @@ class Capture {
  private:
   enum class Way : uint8_t { kNow, kView, kComposite };
 
-  void start_timer();
   void enter_native_kernel();
   void adopt_view(at::Tensor& result) const;
 

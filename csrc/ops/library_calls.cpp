@@ -225,6 +225,11 @@ Handler if_worthwhile(const Handler& handler) {
   };
 }
 
+Handler only_deferring(Handler handler) {
+  handler.only_defers = true;
+  return handler;
+}
+
 // A sorter is checked by its values, and operands with gaps warn.
 Handler if_plain_search(const Handler& handler) {
   return [record = handler.record](const Call& call) {
@@ -283,19 +288,19 @@ void add_library_handlers(Handlers& handlers) {
   for (const char* name :
        {"_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "addmv", "baddbmm",
         "native_group_norm_backward", "smooth_l1_loss_backward", "upsample_bilinear2d_backward"}) {
-    handlers[name] = learnt(through_aten);
+    handlers[name] = only_deferring(learnt(through_aten));
   }
   for (const char* name :
        {"_fft_c2c", "_fft_c2r", "_fft_r2c", "grid_sampler_2d_backward", "huber_loss_backward",
         "isin.Tensor_Tensor", "logcumsumexp", "sort", "sort.stable", "topk",
         "upsample_bicubic2d_backward", "upsample_linear1d_backward", "upsample_nearest1d",
         "upsample_nearest3d", "upsample_trilinear3d_backward"}) {
-    handlers[name] = if_worthwhile(learnt(through_aten));
+    handlers[name] = only_deferring(if_worthwhile(learnt(through_aten)));
   }
   for (const char* name : {"avg_pool2d", "avg_pool2d_backward", "max_pool2d_with_indices_backward",
                            "max_pool3d_with_indices", "max_pool3d_with_indices_backward",
                            "upsample_nearest2d", "upsample_nearest2d_backward"}) {
-    handlers[name] = learnt(follow_layout);
+    handlers[name] = only_deferring(learnt(follow_layout));
   }
   for (const Routine* routine : cpu::kRoutines) {
     const auto choose = [routine](const Call& call) { return choose_routine(call, *routine); };

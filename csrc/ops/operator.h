@@ -47,6 +47,7 @@ struct Handler {
   // True at least for every call that gets Torchy's arithmetic. Null for an exact op.
   SizeTest may_round = nullptr;
   bool broadcasts = false;                    // Its result may be far larger than any argument.
+  bool only_defers = false;                   // ATen computes it, whatever the arguments.
   Operands::TensorTest also_takes = nullptr;  // Besides plain CPU tensors.
 
   Handler() = default;

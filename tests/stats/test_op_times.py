@@ -65,7 +65,7 @@ def deterministically(x):
 
 def aside(x):
     _C.step_aside()
-    return x[:2, :2] + x[:2, :2]
+    return (x[:2, :2] + x[:2, :2]).sort().values
 
 
 @pytest.mark.parametrize(
@@ -81,6 +81,8 @@ def aside(x):
         (lambda x: x.to("meta").neg() is None or x, "aten::neg", "not a dense CPU tensor"),
         (deterministically, "aten::mm", "deterministic mode"),
         (aside, "aten::add", "stepped aside"),
+        (aside, "aten::sort", "no rule for the op"),
+        (lambda x: x[:64].softmax(1), "aten::_softmax", "too small"),
         (torchy.disabled()(torch.neg), "aten::neg", "switched off"),
     ],
 )

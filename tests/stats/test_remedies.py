@@ -75,9 +75,8 @@ def sites(jit, tmp_path):
         names |= {"layers": torch.nn.TransformerEncoder(layer, 1), "causal": torch.zeros(8, 8)}
         if "metrics." in line:
             names["metrics"] = pytest.importorskip("torchmetrics")
-        if "layers(" in line:  # The first call of an op may run at once, to learn its sizes.
-            names["layers"](names["x"][None], mask=names["causal"])
         (tmp_path / "loop.py").write_text(LOOP.format(line))
+        runpy.run_path(str(tmp_path / "loop.py"), names)  # An op's first call may run at once.
         start_counting()
         with torchy.stats.record() as recording:
             runpy.run_path(str(tmp_path / "loop.py"), names)
@@ -136,7 +135,7 @@ def test_a_flush_that_costs_no_fusion_is_no_problem(jit, program):
     assert (site.cuts, site.lost_seconds) == (0, 0)
     assert "costs no fusion" in remedy_for(site) and "torch.where" not in str(snapshot)
     assert [title for title, _ in advice.site_groups(snapshot)] == [
-        "Flushes that cost little or none"
+        "Flushes that cost little or no fusion"
     ]
 
 

@@ -79,7 +79,10 @@ def site_groups(snapshot: Counts) -> list[tuple[str, list[Site]]]:
         return [("Sites, costliest first", snapshot.sites)]
     costly = _costly_sites(snapshot)
     others = [site for site in snapshot.sites if not _is_costly(site, snapshot)]
-    groups = [("Flushes that cost fusion", costly), ("Flushes that cost little or none", others)]
+    groups = [
+        ("Flushes that cost fusion", costly),
+        ("Flushes that cost little or no fusion", others),
+    ]
     return [(title, sites) for title, sites in groups if sites]
 
 

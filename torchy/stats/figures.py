@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections.abc import Mapping
+from dataclasses import replace
 
-from torchy.stats.model import Counts
+from torchy.stats.model import Counts, Origin, Site
 
 _PARTS_OF_TIME = {
     "kernels": "compiled kernels",
@@ -77,6 +78,13 @@ def time_title(snapshot: Counts) -> str:
     if whole < 0.99 * snapshot.wall_seconds - 0.01:
         return f"Where the {duration(whole)} that were recorded went"
     return f"Where {duration(whole)} went"
+
+
+def origins(site: Site) -> list[Origin]:
+    """Their times come from samples, and are scaled down if they add up to more than the site's."""
+    total = sum(origin.seconds for origin in site.origins)
+    scale = site.seconds / total if total > site.seconds else 1
+    return [replace(origin, seconds=origin.seconds * scale) for origin in site.origins]
 
 
 def flush_summary(snapshot: Counts) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable
 from importlib import resources
 
@@ -171,7 +172,7 @@ def _site_row(site: Site, costliest: float) -> Markup:
     remedy = tag("p", remedy_for(site), class_="remedy")
     return tag(
         "tr",
-        _place(site, remedy, *_origins(site.origins), *_kernels(site)),
+        _place(site, remedy, *_origins(figures.origins(site)), *_kernels(site)),
         _cause(site),
         _number(f"{site.count:,}", key=site.count, unit="flushes"),
         _number(f"{site.ops_per_flush:,.1f}", key=site.ops_per_flush, unit="ops each"),
@@ -212,7 +213,8 @@ def _place(site: Site, *more: Markup) -> Markup:
 
 
 def _line(location: str, source: str) -> list[Markup]:
-    place = tag("code", location, class_="location")
+    short = re.sub(r"/.*/(site|dist)-packages/", "", location, count=1)
+    place = tag("code", short, class_="location", title=location)
     return [place, tag("code", source, class_="source")] if source else [place]
 
 

@@ -36,17 +36,17 @@ OP_REMEDIES = {
 }
 PRINTING = "Print less often, or keep the tensors and print them after the loop."
 
-# For a line in a library, by a pattern of its function's full name.
+# For a line in a library, by a pattern of its function's full name and the flush's reason.
 SETTINGS = {
-    r"torch\.distributions\..*(Distribution\.__init__|_validate_sample|constraints\..*)": (
+    r"torch\.distributions\..*(Distribution\.__init__|_validate_sample|constraints\..*) \w+": (
         "torch.distributions is checking its arguments. Pass validate_args=False, or call "
         "torch.distributions.Distribution.set_default_validate_args(False) once."
     ),
-    r"torch\.nn\.modules\.transformer\._detect_is_causal_mask": (
+    r"torch\.nn\.modules\.transformer\._detect_is_causal_mask \w+": (
         "It is finding out whether the mask is causal. Say so with is_causal (or tgt_is_causal)."
     ),
-    r"torch\.nn\.utils\.clip_grad\..*": "Leave error_if_nonfinite off: it reads the norm.",
-    r"torchmetrics\.functional\.classification\..*_validation": (
+    r"torch\.nn\.utils\.clip_grad\..* read": "Leave error_if_nonfinite off: it reads the norm.",
+    r"torchmetrics\.functional\.classification\..*_validation \w+": (
         "torchmetrics is checking its inputs. Pass validate_args=False to the metric."
     ),
 }
@@ -58,7 +58,7 @@ _WRAPPERS = re.compile(r"torch\.(_tensor\w*|_ops|functional|nn\.functional|seria
 def remedy_for(site: Site) -> str:
     if site.cuts is None or site.reason not in REMEDIES:  # It was saved by another release.
         return REMEDIES.get(site.reason, "This release of Torchy does not know this reason.")
-    if setting := _match(SETTINGS, site.function):
+    if setting := _match(SETTINGS, f"{site.function} {site.reason}"):
         return setting if site.cuts else f"It costs no fusion. {setting}"
     if not site.cuts:
         return "It costs no fusion, so there is nothing to do."

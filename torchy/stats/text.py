@@ -140,7 +140,7 @@ def _site(rank: int, site: Site) -> list[str]:
         f"{site.ops_per_flush:,.1f} ops each, {duration(site.seconds)}{lost}"
     )
     lines += wrap(remedy_for(site))
-    for origin in site.origins[:_ORIGINS_SHOWN]:
+    for origin in figures.origins(site)[:_ORIGINS_SHOWN]:
         place = printable(origin.location)
         lines.append(f"{_SITE_INDENT}{duration(origin.seconds)} recorded at {place}")
         if origin.source and origin.source != site.source:
