@@ -202,28 +202,26 @@ Results convolution_in_float32(Arguments args, const Layout& eager) {
 
 bool record_convolution(const Call& call) {
   const c10::ScalarType dtype = call.tensor(kInput).scalar_type();
+  const bool single = dtype == c10::kFloat;
   std::optional<Layout> layout;
-  std::vector<at::Tensor> results;
+  bool filters = false;
   {
     const Recording recording(/*allocating=*/true);
     if (!all_readable(call)) return false;
     const auto shape = shape_of(call);
     layout = shape ? result_of(call, *shape) : std::nullopt;
-    const bool single = dtype == c10::kFloat;
-    if (layout && single && suits_filter(call)) {
-      results = append_library_call(call, *layout, &cpu::kFilter);
-    } else if (layout && (single || widens_convolution(dtype)) && suits_routine(call, *layout)) {
-      if (single) results = {append_own_convolution(call, *layout, *shape)};
-    } else if (layout) {
-      results = append_library_call(call, *layout);
+    filters = single && suits_filter(call);
+    if (layout) {
+      if (filters) return call.finish(append_library_call(call, *layout, &cpu::kFilter));
+      if (!(single || widens_convolution(dtype)) || !suits_routine(call, *layout))
+        return call.finish(append_library_call(call, *layout));
+      if (single) return call.finish(append_own_convolution(call, *layout, *shape));
     }
   }
-  if (!results.empty()) return call.finish(results);
-  if (layout)
-    return run_decomposed(call,
-                          [&](Arguments args) { return convolution_in_float32(args, *layout); });
-  return dtype == c10::kFloat && suits_filter(call) ? record_routine_call(call, cpu::kFilter)
-                                                    : record_learnt_call(call, run_now);
+  if (!layout)
+    return filters ? record_routine_call(call, cpu::kFilter) : record_learnt_call(call, run_now);
+  return run_decomposed(call,
+                        [&](Arguments args) { return convolution_in_float32(args, *layout); });
 }
 
 }  // namespace

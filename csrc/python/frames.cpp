@@ -9,6 +9,10 @@ namespace py = pybind11;
 
 enum class Owner : uint8_t { kTorchy, kTorch, kLibrary, kGenerated, kUser };
 
+// These only pass a call on to an op.
+constexpr std::array kWrappers{"torch.functional.", "torch.nn.functional.", "torch._jit_internal.",
+                               "torch._ops."};
+
 std::string bytes_of_text(PyObject* text) {
   if (text == nullptr || !PyUnicode_Check(text)) return {};
   if (PyUnicode_IS_ASCII(text)) return PyUnicode_AsUTF8(text);
@@ -44,7 +48,7 @@ class PythonFrame {
     const Owner owner = owner_of_file(file_);
     return owner == Owner::kUser && is_in_a_library_package() ? Owner::kGenerated : owner;
   }
-  SourceLine line() const { return {file_, PyFrame_GetLineNumber(frame_)}; }
+  SourceLine line() const { return {file_, std::max(PyFrame_GetLineNumber(frame_), 0)}; }
   std::string function() const { return module() + "." + bytes_of_text(code().co_qualname); }
 
  private:
@@ -80,8 +84,11 @@ Location walk_frames(Detail detail) {
     auto* raw = reinterpret_cast<PyFrameObject*>(next.ptr());
     const PythonFrame frame(raw);
     const Owner owner = frame.owner();
-    if (owner != Owner::kTorchy && std::exchange(wants_function, false) && owner <= Owner::kLibrary)
-      location.function = frame.function();
+    if (wants_function && owner != Owner::kTorchy) {
+      std::string function = owner <= Owner::kLibrary ? frame.function() : "";
+      wants_function = starts_with_any(function, kWrappers);
+      if (!wants_function) location.function = std::move(function);
+    }
     if (owner >= Owner::kLibrary && location.site.file.empty()) {
       location.site = frame.line();
       if (owner == Owner::kUser || (owner == Owner::kLibrary && detail == Detail::kSite))

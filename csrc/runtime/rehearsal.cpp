@@ -50,8 +50,7 @@ class Rehearsal final : public Runner {
   }
 
   void call_library(const Group& group) override {
-    const Group& run = demand_.eager_bits ? group_of_one(*group.root) : group;
-    note("library", run.nodes, run.stored, *run.root);
+    note("library", group.nodes, group.stored, *group.root);
   }
 
  private:

@@ -53,9 +53,13 @@ def test_anything_else_is_different(eager, lazy):
     assert "different output" in judge_outputs([eager, eager], [eager, lazy])
 
 
-def test_lines_that_vary_under_eager_alone_are_set_aside():
+def test_what_varies_under_eager_alone_is_set_aside():
     text = judge_outputs([b"7\ntook 1 s", b"7\ntook 2 s"], [b"7\ntook 3 s"] * 2)
-    assert "the same output" in text and "not compared: 1" in text
+    assert "the same output" in text and "left out, on 1 of" in text
+    eager = [b"loss 1.5 took 1.1", b"loss 1.5 took 2.2"]
+    assert "different output" in judge_outputs(eager, [b"loss nan took 1.1"] * 2)
+    assert "different output" in judge_outputs(eager, [b"loss 2.5 took 1.1"] * 2)
+    assert "cannot be compared" in judge_outputs([b"a", b"b"], [b"a", b"a"])
 
 
 def test_load_is_the_time_of_other_programs(monkeypatch, tmp_path):

@@ -135,3 +135,18 @@ def test_the_workers_of_every_loader_and_epoch_share_one_file(run, tmp_path):
     assert {path.name for path in tmp_path.glob("*.json")} == {"report.json", "report.workers.json"}
     assert reads(tmp_path / "report.json") == 1
     assert reads(tmp_path / "report.workers.json") == 4 * 7
+
+
+def test_busy_workers_are_given_up_on_with_a_message(run):
+    process = run("""
+        class Stuck(torch.utils.data.Dataset):
+            def __getitem__(self, index):
+                time.sleep(200 * index)
+                return index
+
+        loader = torch.utils.data.DataLoader(
+            Stuck(), sampler=range(9), num_workers=2, persistent_workers=True
+        )
+        next(iter(loader))
+    """)
+    assert process.returncode == 0 and "still busy" in process.stderr

@@ -79,6 +79,7 @@ def aside(x):
         (lambda x: torch.addmm(x, x, x, alpha=2), "aten::addmm", "these arguments"),
         (lambda x: x + torch.from_numpy(np.ones(256, "f")), "aten::add", "shared with NumPy or"),
         (lambda x: x.to("meta").neg() is None or x, "aten::neg", "not a dense CPU tensor"),
+        (lambda x: torch.from_numpy(np.ones(9)).sort().values, "aten::sort", "no rule for the op"),
         (deterministically, "aten::mm", "deterministic mode"),
         (aside, "aten::add", "stepped aside"),
         (aside, "aten::sort", "no rule for the op"),

@@ -24,13 +24,14 @@ torchy.flush(x)
 INDICES = "(y * 8).long()"
 NORMAL = "torch.distributions.Normal(y, y{}).log_prob(y)"
 CAUSAL = "layers(y[None], mask=y[:, :1] * y[:1] * 0 + causal{})"
-CLIP = "(leaf * y).sum().backward(); torch.nn.utils.clip_grad_norm_(leaf, 1.0{})"
+CLIP = "(leaf * y).sum().backward(); torch.nn.utils.clip_grad_norm_([leaf, leaf], 1.0{})"
 METRIC = "metrics.functional.classification.binary_stat_scores(y, (y > 0.5).long(){})"
 CASES = {
     "if": ("if y.max() > 2: y = -y", "torch.where", "y = torch.where(y.max() > 2, -y, y)"),
     "tolist": ("log.append(y.tolist())", "read it later", "log.append(y)"),
-    "print": ("print(y, file=sink)", "Print less", "log.append(y)"),
-    "format": ("f'{y.sum():.2f}'", "Print less", "log.append(y.sum())"),
+    "print": ("print(y, file=io.StringIO())", "Print or save", "log.append(y)"),
+    "format": ("f'{y.sum():.2f}'", "Print or save", "log.append(y.sum())"),
+    "save": ("torch.save(y, io.BytesIO())", "Print or save", "log.append(y)"),
     "mask": ("y[y > 0.5] *= 0.5", "torch.where", "y = torch.where(y > 0.5, y * 0.5, y)"),
     "index": (f"y[{INDICES}]", "clamp()", f"y[{INDICES}.clamp(0, 7)]"),
     "gather": (f"y.gather(0, {INDICES})", "clamp()", f"y.gather(0, {INDICES}.clamp(0, 7))"),
@@ -67,7 +68,13 @@ CASES = {
 @pytest.fixture
 def sites(jit, tmp_path):
     def run(line):
-        names = {"torch": torch, "torchy": torchy, "np": np, "os": os, "sink": io.StringIO()}
+        names = {
+            "torch": torch,
+            "torchy": torchy,
+            "np": np,
+            "io": io,
+            "os": os,
+        }
         names |= {"x": torch.rand(8, 8), "noise": torch.rand(8, 8), "log": []}
         names["leaf"] = torch.rand(8, 8, requires_grad=True)
         names["leaf"].grad = torch.rand(8, 8)
@@ -144,3 +151,8 @@ def test_findings_are_the_large_costs_that_have_a_remedy(timed):
     assert subjects == ["went to PyTorch's mm: this dtype (bfloat16)", "is lost to a flush"]
     inside = replace(timed.sites[0], function="transformers.generation.utils._sample")
     assert len(advice.findings(replace(timed, sites=[inside]))) == 1
+
+
+def test_a_setting_is_found_behind_torchs_wrappers(sites):
+    unique = [site for site in sites(METRIC.format("")) if "unique" in site.op]
+    assert unique and all("validate_args" in remedy_for(site) for site in unique)

@@ -9,6 +9,7 @@ from decimal import Decimal
 
 _LONGEST_QUOTE = 200
 _FLOAT = re.compile(rb"(?<![\w.])(-?(?:\d+\.\d*(?:[eE][-+]?\d{1,3})?|\d+[eE][-+]\d{1,3}))(?!\d)")
+_NUMBER = re.compile(rb"(-?\d+\.?\d*(?:[eE][-+]?\d+)?)")
 _RELATIVE_ROUNDING = 1e-4
 _ABSOLUTE_ROUNDING = 1e-6  # What is left of terms that cancel.
 
@@ -30,15 +31,17 @@ def _clearly_shorter(times: Sequence[float], others: Sequence[float]) -> bool:
 
 def judge_outputs(eager: Sequence[bytes], lazy: Sequence[bytes]) -> str:
     """Each holds what several runs printed."""
-    varying, largest, example = 0, 0.0, ""
+    compared, varying, largest, example = 0, 0, 0.0, ""
     outputs = (printed.splitlines(keepends=True) for printed in [*eager, *lazy])
     for number, lines in enumerate(itertools.zip_longest(*outputs, fillvalue=b""), start=1):
         expected = lines[0]
-        if len(set(lines[: len(eager)])) > 1:
-            varying += 1
+        unsteady = _unsteady_numbers(lines[: len(eager)])
+        varying += unsteady != set()
+        if unsteady is None:
             continue
+        compared += 1
         for line in lines[len(eager) :]:
-            pairs = _rounded_pairs(expected, line)
+            pairs = _rounded_pairs(_without(expected, unsteady), _without(line, unsteady))
             if pairs is None:
                 return (
                     f"They printed different output, first on line {number}:\n"
@@ -48,14 +51,30 @@ def judge_outputs(eager: Sequence[bytes], lazy: Sequence[bytes]) -> str:
             for a, b in pairs:
                 if (difference := abs(float(a) - float(b))) >= largest:
                     largest, example = difference, f"{a} and {b} on line {number}"
+    if varying and not compared:
+        return "The output cannot be compared: every line varies between eager's own runs."
     text = "Both printed the same output"
     if example:
         text += f", but for rounding. The largest difference is {largest:.2g}: {example}."
     else:
         text += "." if any(eager) else ": nothing."
     if varying:
-        text += f"\n  Lines that vary between eager's own runs were not compared: {varying:,}."
+        text += (
+            f"\n  What varies between eager's own runs was left out, on {varying:,} of the lines."
+        )
     return text
+
+
+def _unsteady_numbers(lines: Sequence[bytes]) -> set[int] | None:
+    """The places of numbers that vary, as times do, or None if the text around them does too."""
+    parts = [_NUMBER.split(line) for line in set(lines)]
+    if len({tuple(words[::2]) for words in parts}) > 1:
+        return None
+    return {at for at, words in enumerate(zip(*parts, strict=True)) if len(set(words)) > 1}
+
+
+def _without(line: bytes, places: set[int]) -> bytes:
+    return b"".join(b"_" if at in places else word for at, word in enumerate(_NUMBER.split(line)))
 
 
 def _rounded_pairs(expected: bytes, line: bytes) -> list[tuple[str, str]] | None:

@@ -109,6 +109,8 @@ def _write_exit_report() -> None:
             return workers.hand_in(snapshot, _exit_report.token)
     if snapshot.total_ops or not is_child:  # A helper such as a fork server has nothing to say.
         _publish(snapshot, _exit_report.path, labels)
+    if not workers.stop_persistent():
+        _print_to_stderr("torchy: DataLoader workers that were still busy may have no report.\n")
     try:
         if total := workers.collect(_exit_report.token):
             _publish(total, _exit_report.path, [*labels, "workers"])

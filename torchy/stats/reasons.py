@@ -34,7 +34,7 @@ OP_REMEDIES = {
     "normal": "Write mean + std * torch.randn_like(mean), which draws without reading either.",
     "multinomial": "For one sample, write (p / torch.empty_like(p).exponential_()).argmax(-1).",
 }
-PRINTING = "Print less often, or keep the tensors and print them after the loop."
+PRINTING = "Print or save less often, or keep the tensors and do it after the loop."
 
 # For a line in a library, by a pattern of its function's full name and the flush's reason.
 SETTINGS = {
@@ -51,8 +51,10 @@ SETTINGS = {
     ),
 }
 
-# These modules only pass a user's call on to an op.
-_WRAPPERS = re.compile(r"torch\.(_tensor\w*|_ops|functional|nn\.functional|serialization)\.")
+# In torch, but doing just what the user's line says.
+_PRINTERS = re.compile(r"torch\.(_tensor_str\.|serialization\.|_tensor\.Tensor\.__(repr|format))")
+_METHODS = "torch._tensor."
+_BACKWARD = "torch.autograd.graph._engine_run_backward"
 
 
 def remedy_for(site: Site) -> str:
@@ -67,6 +69,8 @@ def remedy_for(site: Site) -> str:
     if library := _library_of(site):
         return f"The flush is inside {library}, and Torchy knows no setting for it: nothing to do."
     remedy = _remedy_for_own_line(site)
+    if site.function == _BACKWARD:
+        return f"This is the gradient of an op in the forward pass. {remedy}"
     return f"In the code that this is generated from: {remedy}" if site.caller_file else remedy
 
 
@@ -75,7 +79,7 @@ def has_remedy(site: Site) -> bool:
 
 
 def _remedy_for_own_line(site: Site) -> str:
-    if re.search(r"__repr__|__format__|_tensor_str", site.function):
+    if _PRINTERS.match(site.function):
         return PRINTING
     name = site.op.removeprefix("aten::").partition(".")[0]
     if site.reason in ("op", "read") and (remedy := _match(OP_REMEDIES, name)):
@@ -93,7 +97,10 @@ def _library_of(site: Site) -> str:
     if site.caller_file and not site.file.startswith("<"):
         installed = re.search(r"-packages/(\w+)", site.file)
         return installed[1] if installed else "a library"
-    return "" if _WRAPPERS.match(site.function) else site.function.partition(".")[0]
+    gradient_of_op = site.function == _BACKWARD and site.reason == "op"
+    if gradient_of_op or site.function.startswith(_METHODS) or _PRINTERS.match(site.function):
+        return ""
+    return site.function.partition(".")[0]
 
 
 def _match(remedies: dict[str, str], name: str) -> str:

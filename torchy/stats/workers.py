@@ -6,11 +6,14 @@ import multiprocessing
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from torchy.stats import saved
 from torchy.stats.display import Snapshot
 from torchy.stats.model import add
+
+_PATIENCE_SECONDS = 3
 
 
 def is_worker() -> bool:
@@ -30,8 +33,7 @@ def hand_in(snapshot: Snapshot, token: str) -> None:
 
 
 def collect(token: str) -> Snapshot | None:
-    """The sum of this process's workers' reports, if there are any. For use at exit."""
-    _stop_workers()
+    """The sum of this process's workers' reports, if there are any."""
     path = _path(token, os.getpid())
     if not path.exists():
         return None
@@ -45,13 +47,21 @@ def _path(token: str, parent: int) -> Path:
     return Path(tempfile.gettempdir(), f"torchy-workers-{token}-{parent}.json")
 
 
-def _stop_workers() -> None:
-    """Persistent workers would be killed in a moment, with no chance to report."""
-    if not multiprocessing.active_children():
-        return
+def stop_persistent() -> bool:
+    """At exit they would be killed, with no chance to report. Returns whether all were prompt."""
+    children = set(multiprocessing.active_children())
     loaders = sys.modules.get("torch.utils.data.dataloader")
-    kind = getattr(loaders, "_MultiProcessingDataLoaderIter", ())
-    for iterator in [found for found in gc.get_objects() if issubclass(type(found), kind)]:
+    if not children or loaders is None:
+        return True
+    kind = loaders._MultiProcessingDataLoaderIter
+    iterators = [found for found in gc.get_objects() if issubclass(type(found), kind)]
+    # It waits this long for each worker in turn, and then kills those that are left.
+    loaders._utils.MP_STATUS_CHECK_INTERVAL = patience = _PATIENCE_SECONDS / len(children)
+    prompt = True
+    for iterator in iterators:
         # A forked child has copies of its parent's.
-        if any(w in multiprocessing.active_children() for w in getattr(iterator, "_workers", ())):
+        if children.intersection(getattr(iterator, "_workers", ())):
+            began = time.monotonic()
             iterator._shutdown_workers()
+            prompt &= time.monotonic() - began < patience
+    return prompt

@@ -305,8 +305,20 @@ void run_in_parallel(const BlockedGemm& product) {
   });
 }
 
-void run_on_this_thread(const BlockedGemm& product) {
-  Worker(product).run(0, {0, product.m}, {0, ceil_div(product.n, host_microkernels()->lanes)});
+void LocalGemm::run() const {
+  const LeftMatrix rows(left, 0, k, n);
+  const BlockedGemm product{.batch = 1,
+                            .m = m,
+                            .n = n,
+                            .k = k,
+                            .left = &rows,
+                            .right = right,
+                            .out = out,
+                            .out_row_stride = out_row_stride,
+                            .out_batch_stride = 0,
+                            .is_part = is_part,
+                            .accumulates = accumulates};
+  Worker(product).run(0, {0, m}, {0, ceil_div(n, host_microkernels()->lanes)});
 }
 
 }  // namespace torchy::cpu

@@ -71,7 +71,19 @@ int64_t packed_size(int64_t k, int64_t n);
 
 void run_in_parallel(const BlockedGemm& product);
 
-// For a batch of one.
-void run_on_this_thread(const BlockedGemm& product);
+// One m x k by k x n product, on this thread.
+struct LocalGemm {
+  Matrix left;
+  RightOperand right;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  float* out;
+  int64_t out_row_stride;
+  bool is_part = false;
+  bool accumulates = false;
+
+  void run() const;
+};
 
 }  // namespace torchy::cpu

@@ -88,17 +88,7 @@ class HalfWorker {
 
   void multiply_floats(Matrix a, RightOperand b, int64_t m, int64_t n, float* out,
                        int64_t stride) const {
-    const LeftMatrix left(a, 0, product_.k, n);
-    run_on_this_thread({.batch = 1,
-                        .m = m,
-                        .n = n,
-                        .k = product_.k,
-                        .left = &left,
-                        .right = b,
-                        .out = out,
-                        .out_row_stride = stride,
-                        .out_batch_stride = 0,
-                        .is_part = true});
+    LocalGemm{a, b, m, n, product_.k, out, stride, /*is_part=*/true}.run();
   }
 
   const Microkernels& kernels_ = *host_microkernels();

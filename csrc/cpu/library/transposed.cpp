@@ -86,18 +86,9 @@ class PatchAdder {
       const int64_t count = std::min(at_once, all.end - first);
       start(open, std::min(slabs_under(first + count - 1).end, own.end));
       for (int64_t group = 0; group < filters_.groups; ++group) {
-        const LeftMatrix left({values_ + first * filters_.outputs + group * k, filters_.outputs, 1},
-                              0, k, n);
-        run_on_this_thread({.batch = 1,
-                            .m = count,
-                            .n = n,
-                            .k = k,
-                            .left = &left,
-                            .right = {{strips_ + group * packed_size(k, n), 0, 0}, 0, true},
-                            .out = patches,
-                            .out_row_stride = n,
-                            .out_batch_stride = 0,
-                            .is_part = true});
+        const Matrix left{values_ + first * filters_.outputs + group * k, filters_.outputs, 1};
+        const RightOperand right{{strips_ + group * packed_size(k, n), 0, 0}, 0, true};
+        LocalGemm{left, right, count, n, k, patches, n, /*is_part=*/true}.run();
         for (int64_t at = 0; at < count; ++at) add(patches + at * n, first + at, group, own);
       }
       complete(open, std::min(slabs_under(first + count).begin, open.end));

@@ -67,18 +67,12 @@ class TileWorker {
                               inputs + at * depth, in_stride);
     const int64_t filter_stride = stride_of_points(packed_size(k, outputs_));
     for (int64_t point = 0; point < kPoints; ++point) {
-      const LeftMatrix left({inputs + point * in_stride, depth, 1}, 0, k, columns.size());
-      run_on_this_thread(
-          {.batch = 1,
-           .m = tiles.size(),
-           .n = columns.size(),
-           .k = k,
-           .left = &left,
-           .right = {{filters_ + point * filter_stride + columns.begin * k, 0, 0}, 0, true},
-           .out = sums + point * out_stride,
-           .out_row_stride = width,
-           .out_batch_stride = 0,
-           .is_part = true});
+      const Matrix left{inputs + point * in_stride, depth, 1};
+      const RightOperand right{
+          {filters_ + point * filter_stride + columns.begin * k, 0, 0}, 0, true};
+      LocalGemm{left,  right,           tiles.size(), columns.size(), k, sums + point * out_stride,
+                width, /*is_part=*/true}
+          .run();
     }
     for (int64_t first = tiles.begin; first < tiles.end;) {
       const int64_t count = std::min(tiles.end - first, across_ - first % across_);

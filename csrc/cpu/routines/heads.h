@@ -65,17 +65,7 @@ inline void multiply_here(Matrix a, Matrix b, int64_t m, int64_t n, int64_t k, f
     host_microkernels()->float32.dots(a.data, b, k, n, out, nullptr);
     return;
   }
-  const LeftMatrix left(a, 0, k, n);
-  run_on_this_thread({.batch = 1,
-                      .m = m,
-                      .n = n,
-                      .k = k,
-                      .left = &left,
-                      .right = {b},
-                      .out = out,
-                      .out_row_stride = out_stride,
-                      .out_batch_stride = 0,
-                      .accumulates = accumulates});
+  LocalGemm{a, {b}, m, n, k, out, out_stride, /*is_part=*/false, accumulates}.run();
 }
 
 struct Attention {
