@@ -12,18 +12,20 @@ namespace torchy {
 namespace {
 
 // Finding an op's line takes the GIL and a microsecond or two. So, after a thread's first ops, that
-// is done for large ones and for a sample of the others.
-constexpr int64_t kFirstOps = 2048;
-constexpr int64_t kAlwaysLocated = 65536;
-constexpr uint8_t kSamplePeriod = 32;
+// is done for a sample, which is the sparser the smaller the op.
+constexpr uint64_t kFirstOps = 2048;
+constexpr int64_t kAlwaysLocated = int64_t{1} << 20;
+constexpr int64_t kLongestPeriod = 32;
 
 uint8_t sample_weight(const Operator& op, const Operands& operands) {
   static constinit thread_local uint64_t issued = 0;
+  if (++issued <= kFirstOps) return 1;
   const int64_t elements =
       op.handler.broadcasts ? operands.broadcast_elements() : operands.most_elements();
-  if (++issued <= kFirstOps || elements >= kAlwaysLocated) return 1;
+  const auto period = static_cast<uint8_t>(
+      std::clamp<int64_t>(kAlwaysLocated / std::max<int64_t>(elements, 1), 1, kLongestPeriod));
   // A hash, as a plain period could keep to the same few ops of a loop.
-  return c10::twang_mix64(issued) % kSamplePeriod == 0 ? kSamplePeriod : 0;
+  return c10::twang_mix64(issued) % period == 0 ? period : 0;
 }
 
 // As against a pointwise op, which has kernels for every supported dtype.

@@ -7,7 +7,10 @@ namespace {
 
 namespace py = pybind11;
 
-enum class Owner : uint8_t { kTorchy, kTorch, kLibrary, kGenerated, kUser };
+using python::Code;
+using python::Owner;
+
+constexpr size_t kMaxKnownCode = 16384;
 
 // These only pass a call on to an op.
 constexpr std::array kWrappers{"torch.functional.", "torch.nn.functional.", "torch._jit_internal.",
@@ -36,44 +39,38 @@ Owner owner_of_file(std::string_view file) {
                                                                    : Owner::kUser;
 }
 
-class PythonFrame {
- public:
-  explicit PythonFrame(PyFrameObject* frame)
-      : frame_(frame),
-        code_(
-            py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)))),
-        file_(bytes_of_text(code().co_filename)) {}
+// Libraries write modules of their own into temporary files.
+bool is_in_a_library_package(const std::string& module) {
+  const size_t dot = module.find('.');
+  if (dot == std::string::npos) return false;
+  PyObject* package = PyDict_GetItemString(PyImport_GetModuleDict(), module.substr(0, dot).c_str());
+  if (package == nullptr || !PyModule_Check(package)) return false;
+  PyObject* file = PyDict_GetItemString(PyModule_GetDict(package), "__file__");
+  return owner_of_file(bytes_of_text(file)) <= Owner::kLibrary;
+}
 
-  Owner owner() const {
-    const Owner owner = owner_of_file(file_);
-    return owner == Owner::kUser && is_in_a_library_package() ? Owner::kGenerated : owner;
-  }
-  SourceLine line() const { return {file_, std::max(PyFrame_GetLineNumber(frame_), 0)}; }
-  std::string function() const { return module() + "." + bytes_of_text(code().co_qualname); }
+Code& code_of(PyFrameObject* frame) {
+  PyCodeObject* raw = PyFrame_GetCode(frame);
+  auto object = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(raw));
+  Code& code = python::host().known_code[raw];
+  if (code.object) return code;
+  const auto globals = py::reinterpret_steal<py::object>(PyFrame_GetGlobals(frame));
+  const std::string module = bytes_of_text(PyDict_GetItemString(globals.ptr(), "__name__"));
+  code.object = std::move(object);
+  code.file = bytes_of_text(raw->co_filename);
+  code.owner = owner_of_file(code.file);
+  if (code.owner == Owner::kUser && is_in_a_library_package(module)) code.owner = Owner::kGenerated;
+  if (code.owner <= Owner::kLibrary) code.function = module + "." + bytes_of_text(raw->co_qualname);
+  code.passes_on = code.owner == Owner::kTorchy || starts_with_any(code.function, kWrappers);
+  return code;
+}
 
- private:
-  const PyCodeObject& code() const { return *reinterpret_cast<PyCodeObject*>(code_.ptr()); }
-
-  std::string module() const {
-    const auto globals = py::reinterpret_steal<py::object>(PyFrame_GetGlobals(frame_));
-    return bytes_of_text(PyDict_GetItemString(globals.ptr(), "__name__"));
-  }
-
-  // Libraries write modules of their own into temporary files.
-  bool is_in_a_library_package() const {
-    const std::string name = module();
-    const size_t dot = name.find('.');
-    if (dot == std::string::npos) return false;
-    PyObject* package = PyDict_GetItemString(PyImport_GetModuleDict(), name.substr(0, dot).c_str());
-    if (package == nullptr || !PyModule_Check(package)) return false;
-    PyObject* file = PyDict_GetItemString(PyModule_GetDict(package), "__file__");
-    return owner_of_file(bytes_of_text(file)) <= Owner::kLibrary;
-  }
-
-  PyFrameObject* frame_;
-  py::object code_;
-  std::string file_;
-};
+// Python finds it by reading the code's table from the start.
+SourceLine line_of(PyFrameObject* frame, Code& code) {
+  const auto [line, added] = code.lines.try_emplace(PyFrame_GetLasti(frame));
+  if (added) line->second = std::max(PyFrame_GetLineNumber(frame), 0);
+  return {code.file, line->second};
+}
 
 Location walk_frames(Detail detail) {
   Location location;
@@ -82,22 +79,18 @@ Location walk_frames(Detail detail) {
   auto next = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   while (next) {
     auto* raw = reinterpret_cast<PyFrameObject*>(next.ptr());
-    const PythonFrame frame(raw);
-    const Owner owner = frame.owner();
-    if (wants_function && owner != Owner::kTorchy) {
-      std::string function = owner <= Owner::kLibrary ? frame.function() : "";
-      wants_function = starts_with_any(function, kWrappers);
-      if (!wants_function) location.function = std::move(function);
-    }
+    Code& code = code_of(raw);
+    const Owner owner = code.owner;
+    if (!code.passes_on && std::exchange(wants_function, false)) location.function = code.function;
     if (owner >= Owner::kLibrary && location.site.file.empty()) {
-      location.site = frame.line();
+      location.site = line_of(raw, code);
       if (owner == Owner::kUser || (owner == Owner::kLibrary && detail == Detail::kSite))
         return location;
     } else if (owner == Owner::kUser) {
-      location.caller = frame.line();
+      location.caller = line_of(raw, code);
       return location;
     } else if (owner == Owner::kGenerated) {
-      generated = frame.line();
+      generated = line_of(raw, code);
     }
     next = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(raw)));
   }
@@ -114,6 +107,7 @@ Location current_location(Detail detail) {
   const py::error_scope untouched;
   // Making a frame object could start a collection, and so run the user's finalizers.
   const bool collects = PyGC_Disable() != 0;
+  if (python::host().known_code.size() >= kMaxKnownCode) python::host().known_code.clear();
   Location location = walk_frames(detail);
   if (collects) PyGC_Enable();
   return location;

@@ -52,7 +52,9 @@ SETTINGS = {
 }
 
 # In torch, but doing just what the user's line says.
-_PRINTERS = re.compile(r"torch\.(_tensor_str\.|serialization\.|_tensor\.Tensor\.__(repr|format))")
+_PRINTERS = re.compile(
+    r"torch\.(_tensor_str\.|serialization\.|_tensor\.Tensor\._+(repr|format|reduce))"
+)
 _METHODS = "torch._tensor."
 _BACKWARD = "torch.autograd.graph._engine_run_backward"
 
