@@ -84,7 +84,7 @@ int Builder::read_part(Value& value, const Address& address, AxisSet reader_axes
   const int number = instance(&value, dtype, whole, reader_axes);
   if (number == kFailed) return kFailed;
   const Signature& part = demand_->signatures.part(dtype, address.offset % 2 != 0);
-  return emit({Opcode::kApply, part.result, {number}, 0, &part});
+  return program.emit({Opcode::kApply, part.result, {number}, 0, &part});
 }
 
 const char* Builder::reason_not_to_inline(const Value& value, ScalarType dtype,
@@ -209,34 +209,20 @@ int Builder::read_scalar(Node& node, ScalarType dtype, int& place) {
   if (c10::isComplexType(dtype)) {
     const int real = read_scalar(node, c10::kDouble, place);
     const int imaginary = read_scalar(node, c10::kDouble, place);
-    return emit(
+    return program.emit(
         {Opcode::kApply, dtype, {real, imaginary}, 0, &demand_->signatures.complex_number()});
   }
   scalars.emplace_back(&node, place++);
-  return emit({Opcode::kScalar, dtype, {}, std::ssize(scalars) - 1});
+  return program.emit({Opcode::kScalar, dtype, {}, std::ssize(scalars) - 1});
 }
 
 int Builder::expand_pointwise(Node& node, AxisSet axes, Projection project) {
-  const Signature& signature = *node.signature;
-  Instruction apply{Opcode::kApply, signature.result};
-  apply.signature = &signature;
-  const Operand* input = node.inputs.begin();
-  int scalar = 0;
-  for (const Signature::Argument& argument : signature.arguments) {
-    if (argument.source == Signature::Argument::kScalar) {
-      apply.args.push_back(read_scalar(node, argument.dtype, scalar));
-    } else if (argument.source == Signature::Argument::kTensor) {
-      apply.args.push_back(read_input(node, *input++, axes, project));
-    }
-  }
+  InstructionArgs args = read_arguments(
+      node, [&](ScalarType dtype, int& place) { return read_scalar(node, dtype, place); },
+      [&](const Operand& input) { return read_input(node, input, axes, project); });
   if (abandoned()) return kFailed;
-  if (signature.copies) return apply.args.front();
-  cost_ += signature.cost;
-  const int result = emit(std::move(apply));
-  const ScalarType dtype = node.layout().dtype;
-  if (dtype == signature.result) return result;
-  return emit(
-      {Opcode::kApply, dtype, {result}, 0, &demand_->signatures.cast(signature.result, dtype)});
+  if (!node.signature->copies) cost_ += node.signature->cost;
+  return program.emit_pointwise(node, std::move(args), demand_->signatures);
 }
 
 int Builder::obstruct(Value& value, const char* why) {
@@ -259,19 +245,13 @@ int Builder::obstruct(Value& value, const char* why) {
 int Builder::access(Opcode opcode, Value* value, ScalarType dtype, const Address& address) {
   const int buffer = value != nullptr ? static_cast<int>(buffers.size()) : Access::kIndex;
   if (value != nullptr) buffers.push_back(value);
-  program.accesses.push_back({buffer, dtype, address, opcode == Opcode::kStore});
-  return emit({opcode, dtype, {}, static_cast<int64_t>(program.accesses.size()) - 1});
+  return program.emit_access(opcode, buffer, dtype, address);
 }
 
 void Builder::store(const Instance& instance) {
   if (instance.value->producer->scatters) return;  // Its instruction is the store.
   access(Opcode::kStore, instance.value, instance.dtype, instance.address);
   program.code.back().args.push_back(instance.instruction);
-}
-
-int Builder::emit(Instruction instruction) {
-  program.code.push_back(std::move(instruction));
-  return static_cast<int>(program.code.size()) - 1;
 }
 
 void Builder::remember(Instance made) {

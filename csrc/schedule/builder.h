@@ -100,7 +100,6 @@ class Builder {
   int obstruct(Value& value, const char* why);
   int ask_for(Placement placement, Value& value);
   int access(Opcode opcode, Value* value, c10::ScalarType dtype, const Address& address);
-  int emit(Instruction instruction);
   void remember(Instance made);
   bool abandoned() const { return restart || (extending_ && !obstacles.empty()); }
   Checkpoint checkpoint() const;

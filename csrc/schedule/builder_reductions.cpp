@@ -77,7 +77,7 @@ int Builder::expand_reduction(Node& node, AxisSet axes, Projection project) {
   if (tracks_index(node)) reduce.args.push_back(access(Opcode::kIndex, nullptr, c10::kLong, index));
   row_reductions_ += fits_row ? 1 : 0;
   cost_ = cost_before + (cost_ - cost_before + 1) * static_cast<int>(std::min<int64_t>(extent, 4));
-  return emit(std::move(reduce));
+  return program.emit(std::move(reduce));
 }
 
 bool Builder::choose_row(const Node& node, AxisSet axes) {

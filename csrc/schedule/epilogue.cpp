@@ -116,42 +116,24 @@ class EpilogueBuilder {
            });
   }
 
-  int emit(Instruction instruction) {
-    program().code.push_back(std::move(instruction));
-    return static_cast<int>(program().code.size()) - 1;
-  }
-
   int access(Opcode opcode, Value* value, c10::ScalarType dtype, const Address& address) {
     const int buffer = group_.buffer_of(value);
     if (std::cmp_equal(buffer, group_.buffers.size())) group_.buffers.push_back(value);
-    program().accesses.push_back({buffer, dtype, address, opcode == Opcode::kStore});
-    return emit({opcode, dtype, {}, std::ssize(program().accesses) - 1});
+    return program().emit_access(opcode, buffer, dtype, address);
   }
 
   int apply(Node& node, const Marks<Value, int>& computed) {
-    const Signature& signature = *node.signature;
-    Instruction instruction{Opcode::kApply, signature.result, {}, 0, &signature};
-    const Operand* input = node.inputs.begin();
-    int place = 0;
-    for (const Signature::Argument& argument : signature.arguments) {
-      if (argument.source == Signature::Argument::kScalar) {
-        group_.scalars.emplace_back(&node, place++);
-        instruction.args.push_back(
-            emit({Opcode::kScalar, argument.dtype, {}, std::ssize(group_.scalars) - 1}));
-      } else if (argument.source == Signature::Argument::kTensor) {
-        const auto& [value, layout] = *input++;
-        instruction.args.push_back(
-            computes(value) ? computed.get(value)
-                            : access(Opcode::kLoad, value, layout.dtype,
-                                     address_by_rows(layout, node.layout(), columns_).value()));
-      }
-    }
-    if (signature.copies) return instruction.args.front();
-    const int result = emit(std::move(instruction));
-    const c10::ScalarType dtype = node.layout().dtype;
-    if (dtype == signature.result) return result;
-    return emit(
-        {Opcode::kApply, dtype, {result}, 0, &demand_.signatures.cast(signature.result, dtype)});
+    const auto read_scalar = [&](c10::ScalarType dtype, int& place) {
+      group_.scalars.emplace_back(&node, place++);
+      return program().emit({Opcode::kScalar, dtype, {}, std::ssize(group_.scalars) - 1});
+    };
+    const auto read_input = [&](const Operand& input) {
+      if (computes(input.value)) return computed.get(input.value);
+      return access(Opcode::kLoad, input.value, input.layout.dtype,
+                    address_by_rows(input.layout, node.layout(), columns_).value());
+    };
+    return program().emit_pointwise(node, read_arguments(node, read_scalar, read_input),
+                                    demand_.signatures);
   }
 
   void write_program() {

@@ -2,6 +2,25 @@
 
 namespace torchy {
 
+int Program::emit(Instruction instruction) {
+  code.push_back(std::move(instruction));
+  return static_cast<int>(code.size()) - 1;
+}
+
+int Program::emit_access(Opcode opcode, int buffer, c10::ScalarType dtype, const Address& address) {
+  accesses.push_back({buffer, dtype, address, opcode == Opcode::kStore});
+  return emit({opcode, dtype, {}, std::ssize(accesses) - 1});
+}
+
+int Program::emit_pointwise(const Node& node, InstructionArgs args, Signatures& signatures) {
+  const Signature& signature = *node.signature;
+  if (signature.copies) return args.front();
+  const int result = emit({Opcode::kApply, signature.result, std::move(args), 0, &signature});
+  const c10::ScalarType dtype = node.layout().dtype;
+  if (dtype == signature.result) return result;
+  return emit({Opcode::kApply, dtype, {result}, 0, &signatures.cast(signature.result, dtype)});
+}
+
 void Program::remove_dead_code() {
   c10::SmallVector<int, 128> renamed(code.size(), -1);
   for (size_t at = code.size(); at-- > 0;) {

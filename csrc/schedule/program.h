@@ -36,10 +36,28 @@ struct Axes {
 
 enum class Opcode : uint8_t { kLoad, kIndex, kScalar, kApply, kReduce, kStore };
 
+using InstructionArgs = c10::SmallVector<int, 3>;
+
+// The instructions that give a pointwise node its arguments. `read_scalar` moves on its place in
+// Node::scalars.
+InstructionArgs read_arguments(const Node& node, auto read_scalar, auto read_input) {
+  InstructionArgs args;
+  const Operand* input = node.inputs.begin();
+  int place = 0;
+  for (const Signature::Argument& argument : node.signature->arguments) {
+    if (argument.source == Signature::Argument::kScalar) {
+      args.push_back(read_scalar(argument.dtype, place));
+    } else if (argument.source == Signature::Argument::kTensor) {
+      args.push_back(read_input(*input++));
+    }
+  }
+  return args;
+}
+
 struct Instruction {
   Opcode opcode;
   c10::ScalarType dtype;
-  c10::SmallVector<int, 3> args{};  // An indirect access has its index last.
+  InstructionArgs args{};  // An indirect access has its index last.
   // The access of a load, index or store; a scalar's number; a reduction's nested axis, or -1.
   int64_t operand = 0;
   const Signature* signature = nullptr;
@@ -78,6 +96,12 @@ struct Program {
   Axes axes;
   std::vector<Instruction> code;
   std::vector<Access> accesses;
+
+  // These append to the code, and return the number of the instruction that has the result.
+  int emit(Instruction instruction);
+  int emit_access(Opcode opcode, int buffer, c10::ScalarType dtype, const Address& address);
+  // A pointwise node's op, and the cast to the node's dtype.
+  int emit_pointwise(const Node& node, InstructionArgs args, Signatures& signatures);
 
   void remove_dead_code();
   bool scatters() const { return std::ranges::any_of(accesses, &Access::scatters); }

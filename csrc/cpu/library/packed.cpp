@@ -47,7 +47,11 @@ Packed::~Packed() {
   budget_.used -= bytes_;
 }
 
-float* Packed::reserve(const Format& format, size_t count) {
+const float* Packed::find_or_fill(const Format& format, size_t count,
+                                  c10::function_ref<void(float*)> fill) {
+  if (is_filled_) {
+    return format == format_ ? data_ : nullptr;
+  }
   if (is_reserved_.exchange(true)) {
     return nullptr;
   }
@@ -63,6 +67,8 @@ float* Packed::reserve(const Format& format, size_t count) {
   }
   format_ = format;
   bytes_ = bytes;
+  fill(data_);
+  is_filled_ = true;  // Last, so that a fill cut short by an exception is never found.
   return data_;
 }
 

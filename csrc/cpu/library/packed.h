@@ -1,6 +1,8 @@
 // Copies of unchanged weights in the order that the kernels read them, under one memory budget.
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -25,17 +27,11 @@ struct Packed {
   Packed& operator=(const Packed&) = delete;
   ~Packed();
 
-  // The packed values, or null unless they were packed in this format.
-  const float* find(const Format& format) const {
-    return is_filled_ && format == format_ ? data_ : nullptr;
-  }
-
-  // Room for `count` floats, which the caller must fill. Null when the budget or the memory is
-  // used up, or when another format is held: a weight never costs more than one copy.
-  float* reserve(const Format& format, size_t count);
-
-  // Declares the reserved room filled, so that a fill cut short by an exception is never found.
-  void publish() { is_filled_ = true; }
+  // The `count` packed values, which `fill` writes if they are not there yet. Null when the budget
+  // or the memory is used up, or when another format is held: a weight never costs more than one
+  // copy.
+  const float* find_or_fill(const Format& format, size_t count,
+                            c10::function_ref<void(float*)> fill);
 
  private:
   PackedBudget& budget_;

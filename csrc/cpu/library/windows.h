@@ -93,15 +93,11 @@ class WindowRows final : public LeftOperand {
 template <class Fill>
 const float* find_or_fill(Packed* packed, const Packed::Format& format, int64_t count,
                           Scratch& scratch, const Fill& fill) {
-  if (const float* found = packed != nullptr ? packed->find(format) : nullptr) {
-    return found;
+  if (const float* kept = packed != nullptr ? packed->find_or_fill(format, count, fill) : nullptr) {
+    return kept;
   }
-  float* reserved = packed != nullptr ? packed->reserve(format, count) : nullptr;
-  float* target = reserved != nullptr ? reserved : scratch.floats(count);
+  float* target = scratch.floats(count);
   fill(target);
-  if (reserved != nullptr) {
-    packed->publish();
-  }
   return target;
 }
 
