@@ -118,6 +118,7 @@ def define_pointwise(
     *,
     cost: int,
     exact: bool,
+    exact_if_wide: bool,
     exact_literals: Sequence[float],
     dtypes: str,
     compute: str,

@@ -13,6 +13,7 @@ constexpr int64_t kLanes = 16;
 constexpr int64_t kWideExtent = 64;
 constexpr int64_t kMinTileExtent = 8;
 constexpr int64_t kMinReuseToRepack = 8;
+constexpr double kRepackCost = 2 * kLanes;  // One thread copies, an element at a time.
 constexpr int64_t kMaxRepackElements = int64_t{1} << 20;
 
 using AxisOrder = c10::SmallVector<int, kMaxAxes>;
@@ -80,12 +81,15 @@ bool is_direct_load(const Access& access) {
   return !access.store && !access.is_index() && !access.indirect;
 }
 
+int64_t reuse_of(const Nest& nest, const Access& access) {
+  return nest.axes.size(~nest.axes.with(Role::kNested)) / nest.axes.size(access.address.axes());
+}
+
 bool worth_repacking(const Nest& nest, const Access& access, int vector) {
   const int64_t elements = nest.axes.size(access.address.axes());
   return is_direct_load(access) && access.dtype != c10::kComplexDouble &&
          std::abs(access.address.strides[vector]) > 1 && elements <= kMaxRepackElements &&
-         nest.elements() >= kSmallDomain &&
-         elements * kMinReuseToRepack <= nest.axes.size(~nest.axes.with(Role::kNested));
+         nest.elements() >= kSmallDomain && reuse_of(nest, access) >= kMinReuseToRepack;
 }
 
 // The axis along which a strided load is contiguous, if it can be transposed in blocks.
@@ -114,9 +118,10 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
     double each = kLanes;
     if (Axes::contains(indexed, vector)) {
       each = 2 * kLanes;
-    } else if (access.is_index() || std::abs(stride) <= 1 ||
-               worth_repacking(nest, access, vector)) {
+    } else if (access.is_index() || std::abs(stride) <= 1) {
       each = 1;
+    } else if (worth_repacking(nest, access, vector)) {
+      each = 1 + kRepackCost / static_cast<double>(reuse_of(nest, access));
     } else if (stride > 0 && stride <= kMaxUnrolledExtent) {
       each = 2;
     } else if (tile_axis(nest, access, vector) >= 0) {
@@ -131,8 +136,10 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
   const double steps = std::ceil(static_cast<double>(extent) / kLanes);
   constexpr double kLoopCost = 4;
   constexpr double kHorizontalCost = 20;
-  double total = cost * steps + kLoopCost;
-  if (axes.roles[vector] == Role::kInner) {
+  const bool along_row = axes.roles[vector] == Role::kInner;
+  // Down columns, the row's loop lies inside the vector loop.
+  double total = cost * steps + kLoopCost / static_cast<double>(along_row ? 1 : axes.size(row));
+  if (along_row) {
     total += kHorizontalCost * nest.row_reductions * static_cast<double>(extent) /
              static_cast<double>(axes.size(row));
   }

@@ -36,7 +36,7 @@ bool has_routine(const Handler& handler) {
 bool is_large_enough(const Handler& handler, const Operands& operands) {
   if (handler.broadcasts) return is_large_pointwise(operands.broadcast_elements());
   return has_routine(handler) ? handler.may_round(operands)
-                              : operands.most_elements() >= kAlwaysDeferred;
+                              : operands.most_elements() >= handler.always_deferred_from;
 }
 
 Why why_this_dtype(c10::ScalarType dtype) {

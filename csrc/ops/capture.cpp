@@ -66,9 +66,10 @@ bool steps_aside(const Operator& op, const Operands& operands) {
   const Handler& handler = op.handler;
   if (handler.may_round != nullptr && handler.may_round(operands)) return false;
   // In ATen's arithmetic, a product or a norm cannot fuse at any size.
-  const bool worth_fusing = handler.broadcasts ? operands.broadcast_elements() >= kAlwaysDeferred
-                                               : handler.may_round == nullptr &&
-                                                     operands.most_elements() >= kAlwaysDeferred;
+  const bool worth_fusing =
+      (handler.broadcasts || handler.may_round == nullptr) &&
+      (handler.broadcasts ? operands.broadcast_elements() : operands.most_elements()) >=
+          handler.always_deferred_from;
   return !worth_fusing && own_ledger.steps_aside();
 }
 

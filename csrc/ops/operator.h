@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 
+#include "cost/ledger.h"
 #include "graph/op.h"
 #include "ops/operands.h"
 
@@ -49,6 +50,7 @@ struct Handler {
   bool broadcasts = false;                    // Its result may be far larger than any argument.
   bool only_defers = false;                   // ATen computes it, whatever the arguments.
   Operands::TensorTest also_takes = nullptr;  // Besides plain CPU tensors.
+  int64_t always_deferred_from = kAlwaysDeferred;  // Elements.
 
   Handler() = default;
   template <std::invocable<const Call&> Function>

@@ -266,7 +266,8 @@ bool SignatureTable::learn_complex(Signature& signature, std::span<const c10::IV
 void SignatureTable::judge_exactness(Signature& signature,
                                      std::span<const c10::IValue> args) const {
   const char category = category_of(signature.compute);
-  signature.exact = rule_.exact || category == 'i' || category == 'b';
+  signature.exact =
+      rule_.exact || category == 'i' || category == 'b' || (rule_.exact_if_wide && category == 'f');
   for (size_t index = 0; index < args.size() && c10::isFloatingType(signature.compute); ++index) {
     const auto number = number_in(args[index], index);
     if (!number || parameters_[index].baked.empty()) continue;

@@ -16,6 +16,7 @@ struct PointwiseRule {
   std::string name;
   int cost;
   bool exact;
+  bool exact_if_wide;
   std::vector<double> exact_literals;
   std::string dtypes;
   std::string compute;

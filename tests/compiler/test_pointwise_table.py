@@ -41,7 +41,8 @@ def close(name, call, got, want):
 def agree(name, call, got, want):
     if name in ("fmax", "fmin"):  # C leaves open which of two zeros they return.
         return same_bits(got, want) | (got == want)
-    if POINTWISE[name].exact or not want.is_floating_point():
+    entry, is_wide = POINTWISE[name], want.element_size() >= 4
+    if entry.exact or (entry.exact_if_wide and is_wide) or not want.is_floating_point():
         return same_bits(got, want)
     return same_bits(got, want) | close(name, call, got, want)
 

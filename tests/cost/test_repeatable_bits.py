@@ -116,7 +116,7 @@ def test_an_overlapping_write_to_shared_memory_still_raises(auto):
         torch.tanh(x[1:], out=x[:-1])
 
 
-@pytest.mark.parametrize("exponent", [0, 1, 2, 3, -1, -2])
+@pytest.mark.parametrize("exponent", [0, 1, 2, 3, -0.5, -1, -2])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_powers_that_count_as_exact_are(dtype, exponent, jit):
     def program():

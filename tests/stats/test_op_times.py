@@ -65,7 +65,7 @@ def deterministically(x):
 
 def aside(x):
     _C.step_aside()
-    return (x[:2, :2] + x[:2, :2]).sort().values
+    return (x[:2, :2] + x[:2, :2]).logcumsumexp(0)
 
 
 @pytest.mark.parametrize(
@@ -73,16 +73,20 @@ def aside(x):
     [
         (lambda x: x.double() @ x.double(), "aten::mm", "this dtype (float64)"),
         (lambda x: x.long() @ x.long(), "aten::mm", "this dtype"),
-        (lambda x: x.sort().values, "aten::sort", "no rule for the op"),
+        (lambda x: x.logcumsumexp(0), "aten::logcumsumexp", "no rule for the op"),
         (lambda x: x[:4, :4] @ x[:4, :4], "aten::mm", "too small"),
         (lambda x: x[0].tanh(), "aten::tanh", "too small"),
         (lambda x: torch.addmm(x, x, x, alpha=2), "aten::addmm", "these arguments"),
         (lambda x: x + torch.from_numpy(np.ones(256, "f")), "aten::add", "shared with NumPy or"),
         (lambda x: x.to("meta").neg() is None or x, "aten::neg", "not a dense CPU tensor"),
-        (lambda x: torch.from_numpy(np.ones(9)).sort().values, "aten::sort", "no rule for the op"),
+        (
+            lambda x: torch.from_numpy(np.ones(9)).logcumsumexp(0),
+            "aten::logcumsumexp",
+            "no rule for the op",
+        ),
         (deterministically, "aten::mm", "deterministic mode"),
         (aside, "aten::add", "stepped aside"),
-        (aside, "aten::sort", "no rule for the op"),
+        (aside, "aten::logcumsumexp", "no rule for the op"),
         (lambda x: x[:64].softmax(1), "aten::_softmax", "too small"),
         (torchy.disabled()(torch.neg), "aten::neg", "switched off"),
     ],
@@ -117,7 +121,7 @@ def test_nothing_is_timed_outside_a_recording(jit):
 
 
 def test_a_site_names_the_lines_that_recorded_its_work(jit):
-    x = torch.randn(512, 512)
+    x = torch.randn(1024, 1024)
     with torchy.stats.record() as recording:
         first = sys._getframe().f_lineno + 1
         y = x @ x
@@ -145,7 +149,7 @@ def test_small_ops_of_a_long_run_are_sampled_at_every_line(jit):
 
 
 def test_generated_code_is_traced_back_to_the_users_line(jit, tmp_path):
-    x = torch.randn(512, 512)
+    x = torch.randn(1024, 1024)
     traced = torch.fx.symbolic_trace(lambda x: (x * 2).tolist())
     module = {"__name__": "numpy.made_up", "x": x}
     on_disk = compile("(x + 1).tolist()", str(tmp_path / "made_up.py"), "exec")

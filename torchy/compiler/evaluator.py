@@ -52,23 +52,26 @@ class Sweep:
     def totals(self) -> list[Variable]:
         return [accumulator.total for accumulator in self.accumulators]
 
-    def ordered_sums(self, lanes: Callable[[OrderedSum, Accumulator], int]) -> list["Strands"]:
+    def ordered_sums(
+        self, lanes: Callable[[OrderedSum, Accumulator], int], count: int = 1
+    ) -> list["Strands"]:
         return [
-            Strands(
-                item, item.reducer, Variable(item.reducer.empty_partial(lanes(item.reducer, item)))
-            )
+            Strands(item, reducer, Variable(reducer.empty_partial(lanes(reducer, item)) * count))
             for item in self.accumulators
-            if isinstance(item.reducer, OrderedSum)
+            if isinstance(reducer := item.reducer, OrderedSum)
         ]
 
 
 @dataclass(frozen=True)
 class Strands:
-    """A partial of an ordered sum, which outlives the innermost loop."""
+    """Partials of an ordered sum, which outlive the innermost loop. They take turns at its steps."""
 
     accumulator: Accumulator
     reducer: OrderedSum
     partial: Variable
+
+    def rotate(self, turns: int) -> None:
+        self.partial.state = self.partial.state[turns:] + self.partial.state[:turns]
 
 
 class Evaluator:
@@ -141,13 +144,14 @@ class Evaluator:
             self.arguments.extents(looped[:-1]),
             self.arguments.extent(looped[-1]),
         )
-        ordered = any(isinstance(item.reducer, OrderedSum) for item in sweep.accumulators)
-        by_strand = ordered and self.description.vector not in sweep.axes
+        reducers = [item.reducer for item in sweep.accumulators]
+        strands = {reducer.strands for reducer in reducers if isinstance(reducer, OrderedSum)}
+        sweep_block = self._sweep_in_order
+        if strands and self.description.vector not in sweep.axes:
+            sweep_block = self._sweep_in_turn if strands == {SUM_GROUPS} else self._sweep_by_strand
         for place in nest(self.builder, sweep.points[0], outer_extents, sweep.totals):
             with self._blocks(sweep, extent) as (start, stop):
-                (self._sweep_by_strand if by_strand else self._sweep_in_order)(
-                    sweep, place, start, stop
-                )
+                sweep_block(sweep, place, start, stop)
 
     @contextmanager
     def _blocks(self, sweep: Sweep, extent: Int) -> Iterator[tuple[Int, Int]]:
@@ -169,8 +173,24 @@ class Evaluator:
             total = item.accumulator.total
             total.state = item.reducer.fold_strands(total.state, item.partial.state)
 
+    def _sweep_in_turn(self, sweep: Sweep, place: Point, start: Int, stop: Int) -> None:
+        """The lanes hold different sums, and each of the few strands has a register."""
+        builder = self.builder
+        sums = sweep.ordered_sums(lambda _, accumulator: accumulator.lanes, SUM_GROUPS)
+        self._sweep_run(sweep, place, Run(builder, start, stop, SERIAL), 1, sums)
+        turns_left = builder.assign(f"sub i64 {start}, {stop}")  # To finish the last round.
+        for turns in (1, 2):
+            is_due = builder.less(0, builder.assign(f"and i64 {turns_left}, {turns}"))
+            with builder.when(is_due, [item.partial for item in sums]):
+                for item in sums:
+                    item.rotate(turns)
+        for item in sums:
+            total = item.accumulator.total
+            for strand in item.partial.state:
+                total.state = item.reducer.fold_group(total.state, (strand,))
+
     def _sweep_by_strand(self, sweep: Sweep, place: Point, start: Int, stop: Int) -> None:
-        """The lanes hold different sums, so each strand gets a loop of its own."""
+        """The lanes hold different sums, and each of the many strands gets a loop of its own."""
         builder = self.builder
 
         def after(count: int) -> Int:
@@ -184,13 +204,10 @@ class Evaluator:
         groups = sweep.ordered_sums(lambda _, accumulator: accumulator.lanes)
         strands = groups[0].reducer.strands
         with builder.loop(start, after(SUM_GROUPS), 1, sweep.totals) as first_of_group:
-            if strands == SUM_GROUPS:
-                groups = add_strand(first_of_group)
-            else:
-                carried = sweep.totals + [group.partial for group in groups]
-                with builder.loop(first_of_group, after(strands), SUM_GROUPS, carried) as first:
-                    for group, strand in zip(groups, add_strand(first), strict=True):
-                        group.partial.state = (group.partial.state[0] + strand.partial.state[0],)
+            carried = sweep.totals + [group.partial for group in groups]
+            with builder.loop(first_of_group, after(strands), SUM_GROUPS, carried) as first:
+                for group, strand in zip(groups, add_strand(first), strict=True):
+                    group.partial.state = (group.partial.state[0] + strand.partial.state[0],)
             for group in groups:
                 total = group.accumulator.total
                 total.state = group.reducer.fold_group(total.state, group.partial.state)
@@ -329,7 +346,8 @@ class Evaluator:
                     partial.state = self._only_existing_lanes(sweep, point, updated, partial.state)
             for item in sums:
                 for point in rows[item.accumulator.point]:
-                    item.partial.state = self._add_term(sweep, item, point)
+                    item.partial.state = self._add_term(sweep, item, point) + item.partial.state[1:]
+                item.rotate(1)
             sweep.finish_step(points)
         for accumulator, group in zip(others, partials, strict=True):
             self._fold(accumulator, group, firsts[accumulator.point])

@@ -18,7 +18,9 @@
   ROUTINE(kGridSample)                   \
   ROUTINE(kMaxPool)                      \
   ROUTINE(kProduct)                      \
-  ROUTINE(kSearchSorted)
+  ROUTINE(kSearchSorted)                 \
+  ROUTINE(kSort)                         \
+  ROUTINE(kTop)
 // clang-format on
 
 namespace torchy::cpu {

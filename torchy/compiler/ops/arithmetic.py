@@ -96,7 +96,9 @@ OPS = {
     "reciprocal": Pointwise(widened(lambda x: 1 / x), 4, dtypes="hf"),
     # Correctly rounded, which eager's MKL is not on every processor.
     "sqrt": Pointwise(widened(sqrt), 5, exact=False, dtypes="hf"),
-    "rsqrt": Pointwise(widened(lambda x: 1 / sqrt(x)), 9, exact=False, dtypes="hf"),
+    "rsqrt": Pointwise(
+        widened(lambda x: 1 / sqrt(x)), 9, exact=False, exact_if_wide=True, dtypes="hf"
+    ),
     "floor": _rounding("floor"),
     "ceil": _rounding("ceil"),
     "trunc": _rounding("trunc"),

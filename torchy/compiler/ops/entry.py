@@ -17,7 +17,8 @@ class Pointwise:
 
     cost: about how many vector instructions it takes.
     exact: whether it gives eager's bits on floats. On integers every op does.
-    exact_literals: baked values with which it does so in float32 and float64 all the same.
+    exact_if_wide: whether it does so in float32 and float64 all the same.
+    exact_literals: baked values with which it does so in those two.
     dtypes: the compute dtypes it supports: bool, integer, half types, float32 and float64. An
         entry for complex ones stands apart, and takes only its baked values of a Scalar.
     compute: "result" computes in the result's dtype, "common" in the operands' promoted dtype.
@@ -31,6 +32,7 @@ class Pointwise:
     lower: Lowering
     cost: int = 1
     exact: bool = True
+    exact_if_wide: bool = False
     exact_literals: Sequence[float] = ()
     dtypes: str = "bihf"
     compute: str = "result"

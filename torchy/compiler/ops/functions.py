@@ -97,7 +97,7 @@ OPS = {
         unconverted(_pow_number),
         4,
         exact=False,
-        exact_literals=(0, 1, 2, 3, -1, -2),
+        exact_literals=(0, 1, 2, 3, -0.5, -1, -2),
         dtypes="ihf",
         baked={"exponent": tuple(_FIXED_POWERS)},
     ),
