@@ -14,8 +14,9 @@ _SCRATCH, _STAGE, _PARTS, _PART_BYTES, _EXTENTS = range(5)
 
 
 class Arguments:
-    def __init__(self, builder: ScopedBuilder, description: Description) -> None:
+    def __init__(self, builder: ScopedBuilder, description: Description, prefetches: bool) -> None:
         self._builder = builder
+        self._prefetches = prefetches
         self._description = description
 
     def scratch(self) -> str:
@@ -29,6 +30,12 @@ class Arguments:
 
     def part_bytes(self) -> str:
         return self._word(_PART_BYTES)
+
+    def _streams(self, slot: int) -> bool:
+        """Whether each step reads new elements, as against those of a bias or a weight."""
+        description = self._description
+        loops = description.unbaked([*description.outer, *description.inner])
+        return set(description.buffers[slot].axes).issuperset(loops)
 
     def extent(self, axis: int) -> Int:
         return self._description.axes[axis].extent or self._word(_EXTENTS + axis)
@@ -65,6 +72,7 @@ class Arguments:
             self._strides(slot),
             description.vector,
             channel_axes[0] if channel_axes and stride in SHORT_STRIDES else None,
+            prefetches=self._prefetches and self._streams(slot),
         )
         return ComplexArray.of(array) if buffer.dtype in PARTS else array
 

@@ -9,7 +9,7 @@ from torchy.compiler.scopes import Int, ScopedBuilder
 from torchy.compiler.vector import Value, memory_type
 
 SHORT_STRIDES = range(2, 5)  # These take whole registers and shuffles, not an access per lane.
-_PREFETCH_BYTES = 512
+_PREFETCH_BYTES = 1024
 
 
 def offset_terms(builder: ScopedBuilder, strides: Sequence[Int], point: Point) -> list[Int]:
@@ -35,6 +35,7 @@ class Array:
     vector: int
     channel_axis: int | None = None  # A baked axis that fills the gaps of a short stride.
     padded: bool = False  # The lanes beyond the end are ours too, so no access needs a mask.
+    prefetches: bool = False  # Unmasked accesses too.
 
     def address(self, point: Point) -> str:
         address = self.base
@@ -93,16 +94,16 @@ class Array:
         return registers.advance(self.builder, address, self.dtype, elements)
 
     def _read(self, address: str, lanes: int, mask: Value | None) -> str:
-        self._prefetch_if_masked(address, mask)
+        self._prefetch(address, mask)
         return registers.read(self.builder, address, self.dtype, lanes, mask)
 
     def _write(self, address: str, lanes: int, mask: Value | None, data: str) -> None:
-        self._prefetch_if_masked(address, mask)
+        self._prefetch(address, mask)
         registers.write(self.builder, address, self.dtype, lanes, mask, data)
 
-    def _prefetch_if_masked(self, address: str, mask: Value | None) -> None:
+    def _prefetch(self, address: str, mask: Value | None) -> None:
         """AMD's hardware prefetchers do not follow masked accesses, which then stream 4x slower."""
-        if mask is not None:
+        if mask is not None or self.prefetches:
             distance = -_PREFETCH_BYTES if self.strides[self.vector] == -1 else _PREFETCH_BYTES
             registers.prefetch(self.builder, address, distance)
 

@@ -20,6 +20,7 @@ _WORTH_KEEPING = 6
 _SMALL_BODY = 16
 _LARGE_BODY = 96
 _COST_OF_A_STREAM = 24
+_COST_THAT_STALLS_A_STREAM = 5  # With more for each stream, too few loads are in flight.
 _LONG_CHAIN = 48  # The processor cannot look past this many dependent instructions for other work.
 _CODE_BUDGET = 1000  # Bounds the time to compile the copies of a body.
 _MOST_KEPT = 4
@@ -54,6 +55,14 @@ class Tuning:
             self._choose_row_steppings()
         else:
             self.outer_stepping = self._choose_outer_stepping()
+        self.prefetches = self._leaves_memory_idle()
+
+    def _leaves_memory_idle(self) -> bool:
+        """As in the later passes over a row, or behind a long formula."""
+        description, code = self._description, self._description.code
+        varying = [number for number, item in enumerate(code) if description.vector in item.axes]
+        streams = sum(code[number].opcode in ("load", "store") for number in varying)
+        return len(self.passes) > 1 or self._cost(varying) >= streams * _COST_THAT_STALLS_A_STREAM
 
     def _divide_into_passes(self, row_stores: list[int]) -> list[Pass]:
         code = self._description.code
