@@ -64,7 +64,7 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Strands:
-    """Partials of an ordered sum, which outlive the innermost loop. They take turns at its steps."""
+    """Partials of an ordered sum, which outlive the innermost loop and take turns at its steps."""
 
     accumulator: Accumulator
     reducer: OrderedSum
