@@ -45,3 +45,13 @@ def test_ranks_are_eagers(op, dtype, down, jit):
     for _ in range(2):  # The first call of a shape is ATen's.
         assert_like_eager(program, jit, exact=True)
     assert counter("rewrites")["sort"] >= 1
+
+
+def test_flushed_denormals_tie_as_in_eager(jit):
+    x = torch.randn(16, 300) * 1e-39
+    torch.set_flush_denormal(True)
+    try:
+        for _ in range(2):
+            assert_like_eager(lambda: x.sort(stable=True).indices, jit, exact=True)
+    finally:
+        torch.set_flush_denormal(False)

@@ -77,8 +77,8 @@ class RowRanker {
     const T value = element(index);
     Key key = std::bit_cast<Key>(value) ^ kSign;
     if constexpr (std::is_floating_point_v<T>) {
+      if (key == 0) key = kSign;
       key ^= (Key{0} - Key{key < kSign}) >> 1U;
-      if (value == 0) key = kSign;
       if (std::isnan(value)) key = ~Key{0};
     }
     return {key ^ flip_, static_cast<uint32_t>(index)};
@@ -138,12 +138,19 @@ class RowRanker {
   std::vector<Item> spare_;
 };
 
+// They then tie with zero, on whichever threads ATen uses.
+bool flushes_denormals() {
+  const volatile float smallest = std::numeric_limits<float>::denorm_min();
+  return smallest == 0;
+}
+
 // Returns a mask of the rows that it left out.
 template <class T>
 at::Tensor rank_rows(const Ranking& ranking, const at::Tensor& values, const at::Tensor& indices) {
   const int64_t elements = ranking.input.numel();
   at::Tensor left_out = at::empty({elements / ranking.input.size(ranking.dim)}, c10::kBool);
-  if (RowRanker<T>(ranking, indices.defined()).starts_with_ties()) return left_out.fill_(true);
+  if (flushes_denormals() || RowRanker<T>(ranking, indices.defined()).starts_with_ties())
+    return left_out.fill_(true);
   bool* flags = left_out.mutable_data_ptr<bool>();
   T* all_values = values.defined() ? values.mutable_data_ptr<T>() : nullptr;
   int64_t* all_indices = indices.defined() ? indices.mutable_data_ptr<int64_t>() : nullptr;
