@@ -52,6 +52,6 @@ def test_flushed_denormals_tie_as_in_eager(jit):
     torch.set_flush_denormal(True)
     try:
         for _ in range(2):
-            assert_like_eager(lambda: x.sort(stable=True).indices, jit, exact=True)
+            assert_like_eager(lambda: x.clone().sort(stable=True).indices, jit, exact=True)
     finally:
         torch.set_flush_denormal(False)

@@ -34,6 +34,10 @@ ADVICE = {
     "TORCHY_ROUTINES": "Unset TORCHY_ROUTINES, which leaves these ops to PyTorch.",
     "switched off": "They ran under torchy.disabled() or disable(), or under a tracer.",
 }
+_MASKING = ("aten::index", "aten::index_put_", "aten::masked_select", "aten::nonzero")
+MASK_ADVICE = (
+    "If that is indexing by a mask, keep the whole tensor and use torch.where, which fuses."
+)
 NOTHING_TO_DO = "Nothing stands out. torchy bench says whether Torchy beats eager on this program."
 
 
@@ -106,5 +110,7 @@ def _left_to_pytorch(times: list[OpTime], least: float) -> list[Finding]:
             names = ", ".join(row.op.removeprefix("aten::") for row in rows[:_OPS_NAMED])
             more = f" and {len(rows) - _OPS_NAMED} more" if len(rows) > _OPS_NAMED else ""
             advice = next((text for key, text in ADVICE.items() if why.startswith(key)), "")
+            if rows[0].op in _MASKING and why in ("these arguments", "no rule for the op"):
+                advice = MASK_ADVICE
             found.append(Finding(seconds, f"went to PyTorch's {names}{more}: {why}", advice))
     return found
