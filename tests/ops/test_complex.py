@@ -123,3 +123,14 @@ def test_an_infinite_part_spoils_the_other_in_a_mean(backend):
     z[5] = float("inf")
     mean = z.mean().item()
     assert mean.real == math.inf and math.isnan(mean.imag)
+
+
+@pytest.mark.parametrize("order", [math.inf, -math.inf])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_gradient_of_a_max_norm_finds_its_element(dtype, order, auto):
+    def program():
+        z = (waves(100, 200, dtype=dtype) / 3).detach().requires_grad_()
+        torch.linalg.vector_norm(z, order, dim=1).sum().backward()
+        return z.grad
+
+    assert_like_eager(program, auto)

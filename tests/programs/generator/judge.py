@@ -72,10 +72,21 @@ ACCURATE_FORMS = {
 }
 
 
+HISTOGRAMS = ("index_add.default", "index_add_.default", "scatter_add_.default")
+
+
+def _histogram(func, total, dim, index, terms):
+    exact = total.detach().double().numpy().astype(np.longdouble)
+    np.add.at(exact, index.numpy(), terms.detach().double().numpy())
+    return func(total, dim, index, terms).copy_(torch.from_numpy(exact.astype(np.float64)))
+
+
 class Float64(TorchDispatchMode):
     """Computes each smooth op in float64, and rounds its result once."""
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func.__name__ in HISTOGRAMS and args[0].dim() == 1 and args[0].is_floating_point():
+            return _histogram(func, *args)
         if not _is_smooth(func) or func._schema.is_mutable:
             return func(*args, **(kwargs or {}))
         wide_args, wide_kwargs = tree_map(_widened, (args, kwargs or {}))

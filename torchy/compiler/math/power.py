@@ -60,7 +60,17 @@ def integer_power(x: Value, y: Value) -> Value:
     return patch_power(exponent >= 0, inverse, base, exponent).to(x.dtype)
 
 
+def _rounded_length(larger: Value, smaller: Value) -> Value:
+    """One Newton step on the exact residual of the squares."""
+    root = sqrt(fma(larger, larger, smaller * smaller))
+    root_squared, larger_squared = root * root, larger * larger
+    residual = fma(-smaller, smaller, root_squared - larger_squared)
+    residual += fma(root, root, -root_squared) - fma(larger, larger, -larger_squared)
+    return select(root > 0, root - residual / (root + root), root)
+
+
 def hypot(x: Value, y: Value) -> Value:
+    """Rounded as libm's, since the gradient of a complex max-norm compares the two for equality."""
     a, b = abs(x).to("float64"), abs(y).to("float64")
     if x.dtype == "float32":
         result = sqrt(fma(a, a, b * b)).to("float32")
@@ -68,5 +78,5 @@ def hypot(x: Value, y: Value) -> Value:
         total = a + b
         unit = select(total > 2.0**500, 2.0**-600, select(total < 2.0**-450, 2.0**600, a.like(1)))
         a, b = a * unit, b * unit
-        result = sqrt(fma(a, a, b * b)) / unit
+        result = _rounded_length(select(a > b, a, b), select(a > b, b, a)) / unit
     return select(abs(x).eq(math.inf) | abs(y).eq(math.inf), math.inf, result)
