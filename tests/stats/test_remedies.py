@@ -66,7 +66,10 @@ CASES = {
 
 
 @pytest.fixture
-def sites(jit, tmp_path):
+def sites(jit, tmp_path, monkeypatch):
+    # An earlier torch.compile turns this off for the whole process.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
+
     def run(line):
         names = {
             "torch": torch,

@@ -1,5 +1,6 @@
 """Running one sample eagerly and lazily, on pending inputs, and judging the results."""
 
+import functools
 import warnings
 from dataclasses import dataclass
 
@@ -31,15 +32,24 @@ def pending_copy(tensor, convert=torch.clone):
 
 
 def widened_copy(tensor):
-    """Nothing is wider than float64, so there a few ULPs of change show what rounding can do."""
-
     def widen(values):
-        if values.dtype == torch.float64:
-            ulps = torch.arange(values.numel(), dtype=values.dtype).view(values.shape) % 3 - 1
-            return values * (1 + ULPS // 2 * torch.finfo(values.dtype).eps * ulps)
-        return values.to(torch.float64 if values.is_floating_point() else values.dtype, copy=True)
+        is_inexact = values.is_floating_point() or values.is_complex()
+        wide = torch.complex128 if values.is_complex() else torch.float64
+        return values.to(wide if is_inexact else values.dtype, copy=True)
 
     return pending_copy(tensor, widen)
+
+
+def shaken_copy(tensor):
+    """A few ULPs of change show how much the op magnifies rounding. Half types have too few."""
+
+    def shake(values):
+        if values.dtype not in (torch.float32, torch.float64, torch.complex64, torch.complex128):
+            return values.clone()
+        ulps = torch.arange(values.numel()).view(values.shape) % 3 - 1
+        return values + values * (ULPS // 2 * torch.finfo(values.dtype).eps) * ulps
+
+    return pending_copy(tensor, shake)
 
 
 def map_tensors(function, tree):
@@ -99,14 +109,19 @@ def _magnitude(values):
     return np.max(np.abs(values), initial=0, where=np.isfinite(values))
 
 
-def _rounding_fault(want, got, epsilon, truth):
-    """Allows a few ULPs of the largest value, or twice eager's own error against float64."""
+def _rounding_fault(want, got, epsilon, rerun):
+    """Allows a few ULPs of the largest value, or twice eager's own error against float64.
+
+    Eager can be lucky on an ill-conditioned sample, so its change on shaken inputs counts too.
+    """
     bound = ULPS * epsilon * _magnitude(want) if epsilon < 1e-4 else 2 * epsilon * _magnitude(want)
     passed = same_bits(want, got) | (np.abs(got - want) <= bound)
-    if not np.all(passed) and (exact := truth()) is not None:
+    if not np.all(passed) and (exact := rerun(widened_copy)) is not None:
         # Inputs are of order one, so a result that cancels still carries an error of that order.
         bound = max(bound, ULPS * epsilon) + 2 * _magnitude(want - exact)
         passed |= np.abs(got - exact) <= bound
+        if not np.all(passed) and (shaken := rerun(shaken_copy)) is not None:
+            passed |= np.abs(got - exact) <= bound + 2 * _magnitude(want - shaken)
     return first_failure(want, got, passed)
 
 
@@ -123,18 +138,18 @@ def _fault(program, want, got, exact):
             fault = first_failure(expected, found, same_bits(expected, found))
         else:
             fault = _rounding_fault(
-                expected, found, epsilon, lambda at=position: _truth(program, want, at)
+                expected, found, epsilon, functools.partial(_rerun, program, want, position)
             )
         if fault:
             return f"result {position}: {fault}"
     return None
 
 
-def _truth(program, want, position):
+def _rerun(program, want, position, copy):
     with torchy.disabled():
-        wide = execute(program, widened_copy).values
-    comparable = [v.shape for v, _ in wide] == [v.shape for v, _ in want.values]
-    return wide[position][0] if comparable else None
+        values = execute(program, copy).values
+    comparable = [v.shape for v, _ in values] == [v.shape for v, _ in want.values]
+    return values[position][0] if comparable else None
 
 
 def compare(programs, backends, reproducible):
