@@ -40,6 +40,10 @@ class Noise(TorchDispatchMode):
         return tensor.clone().copy_(tensor * (1 + noise * torch.finfo(tensor.dtype).eps))
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if _is_histogram(func, args):  # Its error comes from the order of its terms.
+            total, dim, index, terms = args
+            order = torch.randperm(len(index), generator=self.generator)
+            return func(total, dim, index[order], terms[order])
         if not _is_smooth(func):
             return func(*args, **(kwargs or {}))
         written = int(func._schema.is_mutable)
@@ -75,6 +79,10 @@ ACCURATE_FORMS = {
 HISTOGRAMS = ("index_add.default", "index_add_.default", "scatter_add_.default")
 
 
+def _is_histogram(op, args):
+    return op.__name__ in HISTOGRAMS and args[0].dim() == 1 and args[0].is_floating_point()
+
+
 def _histogram(func, total, dim, index, terms):
     exact = total.detach().double().numpy().astype(np.longdouble)
     np.add.at(exact, index.numpy(), terms.detach().double().numpy())
@@ -85,7 +93,7 @@ class Float64(TorchDispatchMode):
     """Computes each smooth op in float64, and rounds its result once."""
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if func.__name__ in HISTOGRAMS and args[0].dim() == 1 and args[0].is_floating_point():
+        if _is_histogram(func, args):
             return _histogram(func, *args)
         if not _is_smooth(func) or func._schema.is_mutable:
             return func(*args, **(kwargs or {}))
