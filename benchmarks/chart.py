@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from benchmarks import summary
 
-PANEL, NAMES, ROW, TOP = 330, 140, 17, 34
+PANEL, NAMES, ROW, TOP = 350, 165, 17, 34
 BARS = PANEL - NAMES - 48
 TUNED, FROM_LIBRARIES, SLOWER, INK, LINE = "#9aa0a8", "#19806a", "#d9531e", "#1f2328", "#d0cec8"
 

@@ -47,7 +47,10 @@ def select(table: Table, group: str, suite: str | None = None) -> Table:
 
 
 def markdown(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
+    """Leaves out the columns of a peer that was not run."""
+    kept = [at for at in range(len(header)) if any(row[at] != "-" for row in rows)]
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(cells[at] for at in kept)} |" for cells in lines)
 
 
 def headline(table: Table) -> str:
@@ -67,6 +70,7 @@ def headline(table: Table) -> str:
 def details(table: Table, group: str) -> str:
     rows, from_libraries = select(table, group), select(table, group, "libraries")
     peer = peer_of(list(rows.values())) or "compile"
+    peers = [peer] if any(peer in row for row in rows.values()) else []
 
     def cell(row: Row, key: str, form: str, *modes: str) -> str:
         return ", ".join(form.format(row[m][key]) if ran(row, m) else "-" for m in modes)
@@ -76,13 +80,13 @@ def details(table: Table, group: str) -> str:
             f"`{name}`" + " (L)" * (name in from_libraries),
             cell(row, "step_ms", "{:.3g}", "eager"),
             *(cell(row, "speedup", "{:.2f}x", mode) for mode in ("torchy", peer)),
-            cell(row, "first_s", "{:.2f}", "eager", "torchy", peer),
+            cell(row, "first_s", "{:.2f}", "eager", "torchy", *peers),
             cell(row, "peak_mb", "{:.0f}", "eager", "torchy"),
         ]
         for name, row in rows.items()
     ]
     header = ["Workload", "Eager step (ms)", "Torchy", PEERS[peer]]
-    header += ["First steps (s): eager, Torchy, peer", "Peak (MB): eager, Torchy"]
+    header += ["First steps (s): eager, Torchy" + ", peer" * len(peers), "Peak (MB): eager, Torchy"]
     return markdown(header, lines)
 
 

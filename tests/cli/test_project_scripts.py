@@ -1,12 +1,13 @@
 """The README's code, and the checks that the benchmarks and the flush profiles make."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks import bandwidth, catalog, speed, summary
+from benchmarks import bandwidth, catalog, chart, speed, summary
 from stats import flushes
 
 README = Path(__file__).parents[2] / "README.md"
@@ -20,6 +21,16 @@ def test_readme_code_prints_what_its_comments_say(shell):
         result = shell.python("example.py")
         assert result.returncode == 0, result.stderr
         assert result.stdout.splitlines() == re.findall(r"^print\(.*  # (.*)$", block, re.MULTILINE)
+
+
+def test_the_published_figures_are_those_of_every_workloads_run():
+    docs = README.parent / "docs"
+    table = json.loads((docs / "speed.json").read_bytes())
+    assert set(table) == {workload.label for workload in catalog.find()}
+    assert summary.headline(table) in README.read_text(encoding="utf-8")
+    assert chart.draw(table) + "\n" == (docs / "speed.svg").read_text(encoding="utf-8")
+    manual = (docs / "performance.md").read_text(encoding="utf-8")
+    assert all(summary.details(table, group) in manual for group in summary.TITLES)
 
 
 def test_catalog_knows_which_workloads_download():
