@@ -61,6 +61,10 @@ constexpr bool is_large_recurrence(int64_t steps, int64_t batch, int64_t weights
 constexpr int64_t kLargeFilter = 4096;
 // embedding_bag, by the elements of the rows that it picks.
 constexpr int64_t kLargeBag = 131072;
+// A sparse embedding's gradient.
+constexpr bool is_large_sparse_gradient(int64_t rows, int64_t elements) {
+  return rows >= 256 && elements >= 8192;
+}
 // Linear and cubic enlargement, by the elements of the result.
 constexpr int64_t kLargeResize = 65536;
 

@@ -10,6 +10,8 @@ constexpr double kEagerCallTime = 1400;
 constexpr double kRecordingTime = 800;
 // What recording `a + b` straight from Python saves besides.
 constexpr double kDispatchTime = 700;
+// Offering a call to a handler that declines it.
+constexpr double kDeclineTime = 200;
 // Calling ATen for an op that was recorded.
 constexpr double kReplayTime = 2500;
 constexpr double kLaunchTime = 2000;

@@ -2,6 +2,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "cost/estimates.h"
 #include "cost/ledger.h"
 #include "ops/attribution.h"
 #include "ops/recording.h"
@@ -163,7 +164,7 @@ bool Capture::record(std::span<c10::IValue> args, Outputs& results) {
   if (is_timing()) attribution.emplace(op_, operands_);
   const Call call{op_, args, results};
   const bool recorded = op_.handler(call) || record_on_shared_memory(call, operands_);
-  if (recorded) own_ledger.note_deferred();
+  recorded ? own_ledger.note_deferred() : own_ledger.add(-kDeclineTime);
   return recorded;
 }
 

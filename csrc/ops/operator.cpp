@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ops/pointwise.h"
+#include "ops/rewrites/sparse.h"
 #include "ops/tables.h"
 
 namespace torchy {
@@ -75,7 +76,8 @@ void classify_aten(Operator& op, const c10::OperatorHandle& handle) {
     op.route = Route::kComposite;
   }
   const auto found = op_tables().handlers.find(full_name);
-  op.handler = found != op_tables().handlers.end() ? found->second : pointwise_handler(handle);
+  op.handler = with_sparse_rows(
+      full_name, found != op_tables().handlers.end() ? found->second : pointwise_handler(handle));
 }
 
 Route route_of_namespace(std::string_view name) {

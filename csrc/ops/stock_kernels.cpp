@@ -23,6 +23,9 @@ void StockKernels::survey() {
     if (op && op->hasComputedKernelForDispatchKey(DispatchKey::CPU))
       by_name_.emplace(c10::toString(name), &add(*op, DispatchKey::CPU));
   }
+  for (const auto& [name, overload] :
+       {std::pair("aten::add_", "Tensor"), {"aten::_coalesce", ""}, {"aten::sparse_mask", ""}})
+    add(dispatcher.findSchemaOrThrow(name, overload), DispatchKey::SparseCPU);
   // Python's operators for these are recorded without passing through the keys above ours.
   for (const char* name : {"aten::add", "aten::sub", "aten::mul", "aten::div"}) {
     for (const auto key :

@@ -57,6 +57,8 @@ Microkernels instantiate() {
       .float16 = element_kernels<Isa, Float16>(),
       .add_rows = &add_rows<Isa>,
       .accumulate = &accumulate<Isa>,
+      .scale = &scale_row<Isa>,
+      .add_scaled = &add_scaled<Isa>,
       .softmax = &softmax<Isa>,
       .divide = &divide<Isa>,
       .softmax_gradient = &softmax_gradient<Isa>,

@@ -107,6 +107,25 @@ void accumulate(const float* terms, int64_t length, float* totals) {
   }
 }
 
+template <class Isa>
+void scale_row(const float* terms, int64_t length, float factor, float* out) {
+  for (int64_t at = 0; at < length; at += Isa::kLanes) {
+    const int64_t lanes = length - at;
+    store_lanes<Isa>(out + at, load_lanes<Isa>(terms + at, lanes) * Isa::splat(factor), lanes);
+  }
+}
+
+template <class Isa>
+void add_scaled(const float* terms, int64_t length, float factor, float* totals) {
+  for (int64_t at = 0; at < length; at += Isa::kLanes) {
+    const int64_t lanes = length - at;
+    const auto term = load_lanes<Isa>(terms + at, lanes);
+    store_lanes<Isa>(totals + at,
+                     Isa::fma(term, Isa::splat(factor), load_lanes<Isa>(totals + at, lanes)),
+                     lanes);
+  }
+}
+
 template <class Isa, class From, class To>
 void convert(const From* from, int64_t count, To* to) {
   int64_t at = 0;

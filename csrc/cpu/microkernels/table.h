@@ -179,6 +179,8 @@ struct Microkernels {
   void (*add_rows)(const float* rows, int64_t count, int64_t stride, int64_t length, float* out,
                    const float* bias);
   void (*accumulate)(const float* terms, int64_t length, float* totals);
+  void (*scale)(const float* terms, int64_t length, float factor, float* out);
+  void (*add_scaled)(const float* terms, int64_t length, float factor, float* totals);
   // scores = exp(scores * scale + mask - shift). `scores` has room for whole vectors.
   SoftmaxTotals (*softmax)(float* scores, const float* mask, int64_t length, float scale);
   void (*divide)(float* values, int64_t length, float divisor);

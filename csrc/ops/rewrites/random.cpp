@@ -129,12 +129,17 @@ bool capture_if_large(const Call& call) {
 }  // namespace
 
 void add_random_rewrites(Handlers& handlers) {
-  handlers["bernoulli_.float"] = fill<Bernoulli>;
-  handlers["uniform_"] = fill<Uniform>;
-  handlers["normal_"] = fill<Normal>;
+  // Drawing gains even on a thread that has stepped aside. A factory has no tensor to tell its
+  // size.
+  const auto add = [&](const char* name, bool (*record)(const Call&), int64_t from) {
+    (handlers[name] = record).always_deferred_from = from;
+  };
+  add("bernoulli_.float", fill<Bernoulli>, kFewestDraws);
+  add("uniform_", fill<Uniform>, kFewestDraws);
+  add("normal_", fill<Normal>, kFewestDraws);
   for (const char* name : {"rand", "rand.generator", "randn", "randn.generator"})
-    handlers[name] = capture_if_large<0>;
-  handlers["normal.float_float"] = capture_if_large<2>;
+    add(name, capture_if_large<0>, 0);
+  add("normal.float_float", capture_if_large<2>, 0);
 }
 
 }  // namespace torchy
