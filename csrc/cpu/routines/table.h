@@ -16,7 +16,9 @@
   ROUTINE(kCumulativeSum)                \
   ROUTINE(kFilter)                       \
   ROUTINE(kGridSample)                   \
+  ROUTINE(kGroupedProduct)               \
   ROUTINE(kMaxPool)                      \
+  ROUTINE(kMembership)                   \
   ROUTINE(kProduct)                      \
   ROUTINE(kSearchSorted)                 \
   ROUTINE(kSort)                         \
