@@ -7,13 +7,38 @@ namespace {
 
 double traffic_of(const Node& node) { return traffic_time(node.iteration_space().numel()); }
 
+// The dimension along which a layout's elements lie closest, or -1.
+int densest_dim(const Layout& layout) {
+  int densest = -1;
+  for (int dim = 0; dim < layout.rank(); ++dim) {
+    if (layout.sizes[dim] > 1 && layout.strides[dim] != 0 &&
+        (densest < 0 || layout.strides[dim] < layout.strides[densest]))
+      densest = dim;
+  }
+  return densest;
+}
+
+// ATen then moves one element at a time, where a kernel moves tiles.
+bool transposes(const Node& node) {
+  constexpr int64_t kFewestElements = 16384;
+  const Layout& result = node.layout();
+  if (result.rank() < 2 || result.numel() < kFewestElements) return false;
+  const int along = densest_dim(result);
+  return along >= 0 && std::ranges::any_of(node.inputs, [&](const Operand& input) {
+           return input.layout.sizes == result.sizes && input.layout.strides[along] != 0 &&
+                  densest_dim(input.layout) != along;
+         });
+}
+
 // What ATen's loops lose beside a kernel's.
 double arithmetic_time(const Node& node) {
   constexpr double kPerInstruction = 0.01;
+  constexpr double kPerTransposedElement = 0.5;
   constexpr double kPerResultOfReduction = 5;
   if (node.kind == NodeKind::kReduction)
     return kPerResultOfReduction * static_cast<double>(node.layout().numel());
-  return kPerInstruction * std::max(cost_of(node) - 1, 0) *
+  return (kPerInstruction * std::max(cost_of(node) - 1, 0) +
+          (transposes(node) ? kPerTransposedElement : 0)) *
          static_cast<double>(node.layout().numel());
 }
 

@@ -114,7 +114,10 @@ Method follow_layout(const Call& call) {
 }
 
 Method choose_routine(const Call& call, const Routine& routine) {
-  if (routine.exact && routine.channels_last && !follow_layout(call).images_last) return {};
+  // A small image does not repay two changes of layout.
+  if (routine.exact && routine.channels_last && call.tensor(0).numel() < kLargeDomain &&
+      !follow_layout(call).images_last)
+    return {};
   const bool suits =
       (routine.any_dtype || call.tensor(0).scalar_type() == c10::kFloat) &&
       uses_own_arithmetic(routine.exact || is_large_library_call(call.tensor(0).numel())) &&

@@ -59,3 +59,22 @@ def test_cross_entropy_does_not_flush_the_scores(auto):
     start_counting()
     F.cross_entropy(scores * 2, classes)
     assert flushes() == {}
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_binary_cross_entropy(reduction, backend):
+    def loss(x):
+        chances = (x * 0.3 + 0.5).clamp(0, 1)  # Some logarithms are infinite.
+        target = rand(ROWS, CLASSES, seed=1).clamp(0, 1)
+        return F.binary_cross_entropy(chances, target, reduction=reduction)
+
+    assert_like_eager(lambda: with_gradient(loss), backend)
+
+
+@pytest.mark.parametrize("bad", [-0.1, 1.5, torch.nan])
+@pytest.mark.parametrize("which", [0, 1])
+def test_a_chance_out_of_range_raises_at_the_statement(which, bad, backend):
+    pair = [rand(ROWS, CLASSES).sigmoid() for _ in range(2)]
+    pair[which][5, 7] = bad
+    with pytest.raises(RuntimeError, match="between 0 and 1"):
+        F.binary_cross_entropy(*pair)

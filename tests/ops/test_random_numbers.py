@@ -18,6 +18,19 @@ DRAWS = {
     "normal_of_a_part": lambda size, dtype, **options: (
         (torch.ones(size + 2, dtype=dtype) * 3)[1:-1].normal_(1, 0.5, **options)._base
     ),
+    "exponential_": lambda size, dtype, **options: torch.empty(size, dtype=dtype).exponential_(
+        0.3, **options
+    ),
+    "transposed": lambda size, dtype, **options: [
+        getattr(torch.empty(3, size, 2, dtype=dtype).permute(2, 0, 1), name)(**options)
+        for name in ("bernoulli_", "uniform_", "exponential_", "normal_")
+    ],
+    "multinomial": lambda size, dtype, **options: [
+        torch.multinomial(
+            torch.rand(shape, dtype=dtype, **options).round(decimals=1) + 0.01, 1, **options
+        )
+        for shape in [(size,), (size, 3), (2, size)]
+    ],
     "bernoulli_": lambda size, dtype, **options: torch.empty(size, dtype=dtype).bernoulli_(
         0.2, **options
     ),
@@ -54,3 +67,11 @@ def test_a_draw_does_not_change_what_pending_ops_read(auto):
 def test_bad_parameters_raise_at_the_statement(draw, auto):
     with pytest.raises(RuntimeError):
         draw(torch.empty(5000))
+
+
+@pytest.mark.parametrize("bad", [-1.0, torch.inf, torch.nan, 0.0])
+def test_bad_weights_raise_at_the_statement(bad, auto):
+    weights = torch.ones(3, 5000)
+    weights[1] = bad
+    with pytest.raises(RuntimeError, match="probability tensor|invalid multinomial"):
+        torch.multinomial(weights, 1)

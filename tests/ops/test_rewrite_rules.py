@@ -53,6 +53,12 @@ def sampled(**options):
     )
 
 
+def embedding_gradient(**options):
+    table = rand(50, 37).requires_grad_()
+    rows = F.embedding(torch.randint(40, (4, 300)), table, **options)
+    return torch.autograd.grad(rows, table, rand(4, 300, 37, seed=1))
+
+
 RULES = {
     "product": (product, lambda: product(torch.float64)),
     "channels_last_convolution": (convolution, lambda: convolution(rand(4, 16, 32, 32).double())),
@@ -79,12 +85,20 @@ RULES = {
     ),
     "dropout_mask": (
         lambda: [F.dropout(rand(size), 0.3) for size in (5000, 4097)] + [torch.get_rng_state()],
-        lambda: F.dropout(rand(100, 100).t(), 0.3),
+        lambda: rand(100, 200)[:, ::2].bernoulli_(0.3),
     ),
     "uniform_numbers": (lambda: torch.rand(5000), lambda: torch.rand(5000, dtype=torch.bfloat16)),
     "normal_numbers": (
         lambda: torch.randn(5000, dtype=torch.float64),
         lambda: torch.empty(100, 100).t().normal_(),
+    ),
+    "exponential_numbers": (
+        lambda: torch.multinomial(rand(3, 5000).softmax(1), 1),
+        lambda: torch.empty(5000, dtype=torch.bfloat16).exponential_(),
+    ),
+    "embedding_gradient": (
+        twice(lambda: embedding_gradient(padding_idx=3)),
+        twice(lambda: embedding_gradient(scale_grad_by_freq=True)),
     ),
     "grid_sample": (sampled, lambda: sampled(padding_mode="reflection")),
 }

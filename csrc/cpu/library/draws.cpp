@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <vector>
 
 #include "cpu/library/work.h"
 #include "cpu/microkernels/table.h"
@@ -118,6 +119,25 @@ void draw_normal(std::span<T> out, double mean, double deviation, at::CPUGenerat
   std::ranges::copy(last, out.end() - kNormalBlock);
 }
 
+template <class T>
+void draw_exponential(std::span<T> out, double rate, at::CPUGeneratorImpl& generator) {
+  constexpr int64_t kAtOnce = 32768;
+  constexpr int64_t kCostOfNumber = 256;
+  std::vector<double> uniform;
+  Twister twister(generator);
+  for (int64_t done = 0; done < std::ssize(out); done += kAtOnce) {
+    const int64_t count = std::min(kAtOnce, std::ssize(out) - done);
+    uniform.resize(count);
+    twister.draw_uniform(std::span(uniform), 0, 1);
+    share(count, count * kCostOfNumber, [&](Range own) {
+      for (int64_t at = own.begin; at < own.end; ++at)
+        out[done + at] = static_cast<T>(-1 / rate * std::log1p(-uniform[at]));
+    });
+  }
+}
+
+template void draw_exponential(std::span<float>, double, at::CPUGeneratorImpl&);
+template void draw_exponential(std::span<double>, double, at::CPUGeneratorImpl&);
 template void draw_uniform(std::span<float>, double, double, at::CPUGeneratorImpl&);
 template void draw_uniform(std::span<double>, double, double, at::CPUGeneratorImpl&);
 template void draw_normal(std::span<float>, double, double, at::CPUGeneratorImpl&);

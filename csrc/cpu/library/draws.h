@@ -16,5 +16,7 @@ void draw_uniform(std::span<T> out, double from, double to, at::CPUGeneratorImpl
 // It takes at least kNormalBlock numbers. For floats it needs avx2_box_muller().
 template <class T>
 void draw_normal(std::span<T> out, double mean, double deviation, at::CPUGeneratorImpl& generator);
+template <class T>
+void draw_exponential(std::span<T> out, double rate, at::CPUGeneratorImpl& generator);
 
 }  // namespace torchy::cpu

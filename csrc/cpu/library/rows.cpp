@@ -43,7 +43,7 @@ void add_to_rows(float* table, RowNumbers picks, int64_t width, float factor, co
     std::vector<int64_t> positions;
     for (int64_t position = 0; position < std::ssize(picks); ++position) {
       const int64_t owner = picks[position] / kRowsPerBand % owners;
-      if (owner < own.begin || owner >= own.end) continue;
+      if (picks[position] < 0 || owner < own.begin || owner >= own.end) continue;
       rows.push_back(picks[position]);
       positions.push_back(position);
     }

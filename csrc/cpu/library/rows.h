@@ -12,7 +12,8 @@ using RowNumbers = std::span<const int64_t>;
 // out[i] = table[picks[i]] * factor
 void take_rows(const float* table, RowNumbers picks, int64_t width, float factor, float* out);
 
-// table[picks[i]] += terms[i] * factor, rounded once, and in order for each row.
+// table[picks[i]] += terms[i] * factor, rounded once, and in order for each row. Negative picks
+// are passed over.
 void add_to_rows(float* table, RowNumbers picks, int64_t width, float factor, const float* terms);
 
 // out[run] = the sum of table[picks[i]] for i from starts[run] up to starts[run + 1].

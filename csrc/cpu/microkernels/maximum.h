@@ -41,11 +41,15 @@ template <class Isa>
 void pool(const PoolingWindow& shared_window) {
   const PoolingWindow window = shared_window;  // Stores cannot alias a local copy.
   int64_t channel = 0;
-  for (; channel + Isa::kLanes <= window.channels; channel += Isa::kLanes) {
+  for (; channel + Isa::kLanes <= window.length; channel += Isa::kLanes) {
     pool_channels<Isa>(window, channel, Isa::kLanes);
   }
-  if (channel < window.channels) {
-    pool_channels<Isa>(window, channel, window.channels - channel);
+  if (channel < window.length) {
+    pool_channels<Isa>(window, channel, window.length - channel);
+  }
+  if (window.indices == nullptr) return;
+  for (int64_t at = window.channels, pixel = 1; at < window.length; ++pixel) {
+    for (const int64_t end = at + window.channels; at < end; ++at) window.indices[at] += pixel;
   }
 }
 

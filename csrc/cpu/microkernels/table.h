@@ -111,6 +111,7 @@ struct PoolingWindow {
   float* out;
   int64_t* indices;  // may be null
   int64_t channels;
+  int64_t length;  // The channels of one output pixel, or of several whose windows are one apart.
   int64_t width;
   int64_t first_position;
   int64_t tap_rows;

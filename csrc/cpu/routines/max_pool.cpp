@@ -9,6 +9,7 @@
 namespace torchy::cpu {
 namespace {
 
+// Fewer fill the lanes only with those of neighbouring pixels.
 constexpr int64_t kMinChannels = 4;
 
 // Each pair is (height, width). The sizes of the output say whether it was rounded up.
@@ -33,10 +34,15 @@ std::vector<Range> windows_along(const at::Tensor& out, const at::Tensor& input,
 }
 
 // (self, kernel_size, stride, padding, dilation, ceil_mode)
+PoolingShape pooling_shape(Routine::Arguments args) {
+  return {pair_of(args[1]), pair_of(args[args[2].toListRef().empty() ? 1 : 2]), pair_of(args[3])};
+}
+
 bool can_max_pool(Routine::Arguments args) {
   const at::IntArrayRef sizes = args[0].toTensor().sizes();
   return host_microkernels() != nullptr && sizes.size() == 4 && std::ranges::min(sizes) > 0 &&
-         sizes[1] >= kMinChannels && sizes[2] * sizes[3] <= std::numeric_limits<int32_t>::max() &&
+         (sizes[1] >= kMinChannels || pooling_shape(args).stride[1] == 1) &&
+         sizes[2] * sizes[3] <= std::numeric_limits<int32_t>::max() &&
          pair_of(args[4]) == std::array<int64_t, 2>{1, 1};
 }
 
@@ -44,8 +50,7 @@ void max_pool(const Routine::Call& call) {
   const at::Tensor& out = call.results[0];
   const at::Tensor& indices = call.results[1];
   const at::Tensor& input = call.args[0].toTensor();
-  const c10::IValue& stride = call.args[call.args[2].toListRef().empty() ? 1 : 2];
-  const PoolingShape shape{pair_of(call.args[1]), pair_of(stride), pair_of(call.args[3])};
+  const PoolingShape shape = pooling_shape(call.args);
   TORCH_INTERNAL_ASSERT(is_channels_last(input) && is_channels_last(out) &&
                         out.sizes().slice(0, 2) == input.sizes().slice(0, 2));
   TORCH_INTERNAL_ASSERT(!indices.defined() ||
@@ -60,22 +65,30 @@ void max_pool(const Routine::Call& call) {
   auto* positions = indices.defined() ? indices.mutable_data_ptr<int64_t>() : nullptr;
   const auto pool = host_microkernels()->pool;
 
+  // Windows that are whole and one apart are pooled at once.
+  const auto is_whole = [&](Range window) { return window.size() == shape.window[1]; };
+  const int64_t at_once = shape.stride[1] == 1 ? std::ranges::count_if(columns, is_whole) : 1;
+
   const int64_t cost = out.numel() * shape.window[0] * shape.window[1] * kReadCost;
   share(out.size(0) * std::ssize(rows), cost, [&](Range tasks) {
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
       const float* image = images + task / std::ssize(rows) * image_size;
       const Range row = rows[task % std::ssize(rows)];
       int64_t offset = task * std::ssize(columns) * channels;
-      for (const Range column : columns) {
+      for (int64_t at = 0; at < std::ssize(columns);) {
+        const Range column = columns[at];
+        const int64_t pixels = is_whole(column) ? at_once : 1;
         pool({.image = image,
               .out = values + offset,
               .indices = positions != nullptr ? positions + offset : nullptr,
               .channels = channels,
+              .length = pixels * channels,
               .width = width,
               .first_position = row.begin * width + column.begin,
               .tap_rows = row.size(),
               .tap_columns = column.size()});
-        offset += channels;
+        offset += pixels * channels;
+        at += pixels;
       }
     }
   });

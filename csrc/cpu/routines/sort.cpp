@@ -18,6 +18,8 @@ constexpr int64_t kLongestSortedRow = int64_t{1} << 22;  // Bounds a thread's sc
 constexpr int64_t kLargestTop = 64;
 // A tie among the first few elements means that nearly every row has one.
 constexpr int64_t kProbedForTies = 64;
+// So many float32 values seldom all differ.
+constexpr int64_t kShortestRowWithTies = 8192;
 
 struct Ranking {
   const at::Tensor& input;
@@ -42,7 +44,10 @@ class RowRanker {
         stride_(ranking.input.stride(ranking.dim)),
         flip_(ranking.descending ? ~Key{0} : 0) {}
 
-  bool starts_with_ties() {
+  bool expects_ties() {
+    if (std::is_same_v<T, float> && wants_indices_ && !ranking_.stable && !ranking_.top &&
+        length_ >= kShortestRowWithTies)
+      return true;
     row_ = ranking_.input.const_data_ptr<T>();
     insert_best(std::min(length_, kProbedForTies), kProbedForTies);
     return has_ties();
@@ -149,7 +154,7 @@ template <class T>
 at::Tensor rank_rows(const Ranking& ranking, const at::Tensor& values, const at::Tensor& indices) {
   const int64_t elements = ranking.input.numel();
   at::Tensor left_out = at::empty({elements / ranking.input.size(ranking.dim)}, c10::kBool);
-  if (flushes_denormals() || RowRanker<T>(ranking, indices.defined()).starts_with_ties())
+  if (flushes_denormals() || RowRanker<T>(ranking, indices.defined()).expects_ties())
     return left_out.fill_(true);
   bool* flags = left_out.mutable_data_ptr<bool>();
   T* all_values = values.defined() ? values.mutable_data_ptr<T>() : nullptr;

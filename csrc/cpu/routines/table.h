@@ -14,6 +14,7 @@
   ROUTINE(kCumulativeMinimum)            \
   ROUTINE(kCumulativeProduct)            \
   ROUTINE(kCumulativeSum)                \
+  ROUTINE(kEmbeddingGradient)            \
   ROUTINE(kFilter)                       \
   ROUTINE(kGridSample)                   \
   ROUTINE(kGroupedProduct)               \

@@ -91,6 +91,8 @@ Handler always_decomposed(Decomposition decomposition) {
 }
 
 void add_decompositions(Handlers& handlers) {
+  add_activation_decompositions(handlers);
+  add_pooling_decompositions(handlers);
   add_bag_decompositions(handlers);
   add_loss_decompositions(handlers);
   add_mask_decompositions(handlers);

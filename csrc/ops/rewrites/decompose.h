@@ -36,6 +36,8 @@ Handler always_decomposed(Decomposition decomposition);
 // `x[mask] = number`: (self, indices, values, ...)
 Results put_by_mask(Arguments args);
 
+void add_activation_decompositions(Handlers& handlers);
+void add_pooling_decompositions(Handlers& handlers);
 void add_bag_decompositions(Handlers& handlers);
 void add_loss_decompositions(Handlers& handlers);
 void add_transformer_decompositions(Handlers& handlers);

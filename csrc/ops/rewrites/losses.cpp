@@ -59,6 +59,36 @@ Results mse_loss_backward(Arguments args) {
   return {contiguous(x.sub(args[2].toTensor()).mul(scale).mul(grad))};
 }
 
+// (self, target, weight, reduction)
+Results binary_cross_entropy(Arguments args) {
+  constexpr double kLowestLogarithm = -100;
+  const Tensor& x = args[0].toTensor();
+  const Tensor& target = args[1].toTensor();
+  const Tensor terms = target.sub(1)
+                           .mul(x.neg().log1p().clamp_min(kLowestLogarithm))
+                           .sub(target.mul(x.log().clamp_min(kLowestLogarithm)));
+  return {args[3].toInt() == at::Reduction::Mean ? terms.sum().div(x.numel()) : terms.sum()};
+}
+
+// A value outside [0, 1] must raise at the statement, so both arguments are computed first.
+bool record_binary_cross_entropy(const Call& call) {
+  const int64_t reduction = call.args[3].toInt();
+  if (!uses_own_arithmetic(call.tensor(0).numel() >= kLargeStatistic) ||
+      !alike(call.tensor(0), call.tensor(1)) || !is_traceable(call.tensor(0)) ||
+      optional_tensor(call.args[2]).defined() ||
+      (reduction != at::Reduction::Mean && reduction != at::Reduction::Sum))
+    return false;
+  {
+    const NativeScope native;
+    prepare_operands(call.op, {call.op, call.args});
+    for (const size_t index : {0, 1}) {
+      const auto [lowest, highest] = call.tensor(index).aminmax();
+      if (!(lowest.item<double>() >= 0 && highest.item<double>() <= 1)) return false;
+    }
+  }
+  return record_parts(call, binary_cross_entropy);
+}
+
 // The arguments of nll_loss: (self, target, weight, reduction, ignore_index).
 struct ClassLoss {
   Tensor scores;
@@ -167,6 +197,7 @@ void add_loss_decompositions(Handlers& handlers) {
   handlers["mse_loss"] = without_tangents(decomposed(mse_loss, kIsLarge));
   handlers["smooth_l1_loss"] = without_tangents(decomposed(smooth_l1_loss<false>, kIsLarge));
   handlers["huber_loss"] = without_tangents(decomposed(smooth_l1_loss<true>, kIsLarge));
+  handlers["binary_cross_entropy"] = without_tangents({record_binary_cross_entropy, kIsLarge});
   handlers["mse_loss_backward"] = decomposed(mse_loss_backward, kIsLarge);
   handlers["nll_loss_forward"] = {record_class_loss<false>, at_least<kLargeSoftmax>};
   handlers["nll_loss_backward"] = {record_class_loss<true>, at_least<kLargeSoftmax>};

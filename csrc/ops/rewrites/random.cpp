@@ -9,6 +9,7 @@
 #include "cpu/microkernels/table.h"
 #include "ops/capture.h"
 #include "ops/recording.h"
+#include "ops/rewrites/decompose.h"
 
 namespace torchy {
 namespace {
@@ -62,16 +63,38 @@ struct Normal {
   }
 };
 
+struct Exponential {
+  static constexpr const char* kRule = "exponential_numbers";
+  static Parameters example() { return {1.9}; }
+  static bool accepts(const Parameters& p, c10::ScalarType /*dtype*/) { return p[0] > 1e-30; }
+  template <class T>
+  static void draw(std::span<T> out, const Parameters& p, at::CPUGeneratorImpl& generator) {
+    cpu::draw_exponential(out, p[0], generator);
+  }
+};
+
+// ATen fills a dense tensor in the order of memory, but has another method for normal numbers
+// unless it is contiguous.
+template <class Kind>
+bool is_filled_in_order(const at::Tensor& out) {
+  return std::is_same_v<Kind, Normal> ? out.is_contiguous() : out.is_non_overlapping_and_dense();
+}
+
 template <class Kind, class T>
 bool draws_like_eager(const Operator& op) {
   // Enough to show a product that is fused on one side alone, though that seldom changes a bit.
   constexpr int64_t kCount = 32768 + 7;
+  constexpr int64_t kColumns = 5;
   const auto dtype = c10::CppTypeToScalarType<T>::value;
   const at::Generator theirs = at::detail::createCPUGenerator(1);
   const at::Generator ours = at::detail::createCPUGenerator(1);
-  const at::Tensor numbers = at::empty({kCount}, dtype);
+  const auto blank = [&] {
+    const at::Tensor table = at::empty({kCount / kColumns, kColumns}, dtype);
+    return is_filled_in_order<Kind>(table.t()) ? table.t() : table;
+  };
+  const at::Tensor numbers = blank();
   Kind::draw(elements_of<T>(numbers), Kind::example(), *ours.get<at::CPUGeneratorImpl>());
-  torch::jit::Stack stack{at::empty({kCount}, dtype)};
+  torch::jit::Stack stack{blank()};
   for (const double parameter : Kind::example()) stack.emplace_back(parameter);
   stack.emplace_back(theirs);
   op.handle->callBoxed(stack);
@@ -84,7 +107,7 @@ bool fill_as(const Call& call, const Parameters& parameters, at::CPUGeneratorImp
   const NativeScope native;
   {
     const Recording recording(/*allocating=*/true);
-    if (!readable(out) || !out.is_contiguous() || must_match_eager_bits()) return false;
+    if (!readable(out) || !is_filled_in_order<Kind>(out) || must_match_eager_bits()) return false;
     static const bool usable = draws_like_eager<Kind, T>(call.op);
     if (!usable) return false;
     ++counters().rewrites[Kind::kRule];
@@ -126,6 +149,13 @@ bool capture_if_large(const Call& call) {
   return elements >= kFewestDraws && run_captured(call);
 }
 
+// multinomial(self, num_samples, ...). For one sample, ATen's kernel only calls other ops: it
+// divides by exponential numbers, and finds the largest.
+bool capture_one_sample(const Call& call) {
+  return call.tensor(0).numel() >= kFewestDraws && is_wide_float(call.tensor(0)) &&
+         call.args[1].isInt() && call.args[1].toInt() == 1 && run_captured(call);
+}
+
 }  // namespace
 
 void add_random_rewrites(Handlers& handlers) {
@@ -137,6 +167,8 @@ void add_random_rewrites(Handlers& handlers) {
   add("bernoulli_.float", fill<Bernoulli>, kFewestDraws);
   add("uniform_", fill<Uniform>, kFewestDraws);
   add("normal_", fill<Normal>, kFewestDraws);
+  add("exponential_", fill<Exponential>, kFewestDraws);
+  add("multinomial", capture_one_sample, kFewestDraws);
   for (const char* name : {"rand", "rand.generator", "randn", "randn.generator"})
     add(name, capture_if_large<0>, 0);
   add("normal.float_float", capture_if_large<2>, 0);

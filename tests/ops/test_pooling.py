@@ -1,0 +1,51 @@
+"""Pooling of images that are not in channels-last has eager's bits."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.runtime import assert_like_eager, counter
+from support.values import rand
+
+WINDOWS = [(3, 0), (3, 1), ((1, 5), (0, 2)), ((7, 2), (2, 1))]
+
+
+def images(channels, width=131):
+    x = (rand(2, channels, 260, width) * 4).round() / 3  # With ties, and both zeros.
+    x[0, 0, 5, :2], x[0, 0, 9, -1], x[1, 0, :9, :9] = torch.nan, torch.inf, -torch.inf
+    x[1, -1, -9:, -9:] = -0.0
+    return x
+
+
+@pytest.mark.parametrize(("window", "padding"), WINDOWS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_box_filter_is_a_sum_of_shifts(dtype, window, padding, jit):
+    def program():
+        out = F.avg_pool2d(images(3).to(dtype), window, 1, padding)
+        return out, out.nan_to_num().signbit()
+
+    assert_like_eager(program, jit, exact=True)
+    assert "aten::avg_pool2d" not in counter("unfused_ops")
+
+
+def test_a_box_filter_that_leaves_out_the_padding(jit):
+    assert_like_eager(lambda: F.avg_pool2d(images(3), 3, 1, 1, False, False), jit, exact=True)
+
+
+@pytest.mark.parametrize(("window", "padding"), WINDOWS)
+@pytest.mark.parametrize(("channels", "stride"), [(1, 1), (3, (2, 1)), (5, 2)])
+def test_maxima_and_their_places(channels, stride, window, padding, auto):
+    def program():
+        return F.max_pool2d(images(channels), window, stride, padding, return_indices=True)
+
+    for _ in range(2):  # The first call of a shape is ATen's.
+        assert_like_eager(program, auto, exact=True)
+    assert counter("rewrites")["max_pool"] == 1
+
+
+def test_an_image_that_is_narrower_than_the_window(auto):
+    def program():
+        return F.max_pool2d(rand(20, 2, 900, 2), 5, 1, 2, return_indices=True)
+
+    for _ in range(2):
+        assert_like_eager(program, auto, exact=True, deferred=0)
+    assert counter("rewrites")["max_pool"] == 1
