@@ -113,6 +113,14 @@ Method follow_layout(const Call& call) {
   return {nullptr, std::ranges::any_of(call.args, is_there) && may_use_channels_last(call)};
 }
 
+// For such an op whose kernel is vectorised in channels-last alone.
+Method prefer_channels_last(const Call& call) {
+  const at::Tensor& image = call.tensor(0);
+  const bool repays = may_use_channels_last(call) && image.numel() >= kLargeDomain &&
+                      image.size(1) >= kChannelsToFillLanes;
+  return repays ? Method{nullptr, true} : follow_layout(call);
+}
+
 Method choose_routine(const Call& call, const Routine& routine) {
   // A small image does not repay two changes of layout.
   if (routine.exact && routine.channels_last && call.tensor(0).numel() < kLargeDomain &&
@@ -299,11 +307,13 @@ void add_library_handlers(Handlers& handlers) {
         "upsample_nearest1d", "upsample_nearest3d", "upsample_trilinear3d_backward"}) {
     handlers[name] = only_deferring(if_worthwhile(learnt(through_aten)));
   }
-  for (const char* name : {"avg_pool2d", "avg_pool2d_backward", "max_pool2d_with_indices_backward",
-                           "max_pool3d_with_indices", "max_pool3d_with_indices_backward",
-                           "upsample_nearest2d", "upsample_nearest2d_backward"}) {
+  for (const char* name :
+       {"max_pool2d_with_indices_backward", "max_pool3d_with_indices",
+        "max_pool3d_with_indices_backward", "upsample_nearest2d", "upsample_nearest2d_backward"}) {
     handlers[name] = only_deferring(learnt(follow_layout));
   }
+  for (const char* name : {"avg_pool2d", "avg_pool2d_backward"})
+    handlers[name] = only_deferring(learnt(prefer_channels_last));
   for (const Routine* routine : cpu::kRoutines) {
     const auto choose = [routine](const Call& call) { return choose_routine(call, *routine); };
     for (const char* name : routine->ops)

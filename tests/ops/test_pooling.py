@@ -27,6 +27,20 @@ def test_a_box_filter_is_a_sum_of_shifts(dtype, window, padding, jit):
     assert "aten::avg_pool2d" not in counter("unfused_ops")
 
 
+@pytest.mark.parametrize(
+    "options", [(3, 1, 1), (2,), (3, 2, 1, True, False), (3, 2, 0, False, True, 7)], ids=str
+)
+def test_averages_of_many_channels_move_to_channels_last(options, auto):
+    def program():
+        x = rand(4, 19, 70, 63).requires_grad_()
+        out = F.avg_pool2d(x, *options)
+        return out.detach(), torch.autograd.grad(out, x, rand(*out.shape, seed=1))
+
+    for _ in range(2):  # The first call of a shape is ATen's.
+        assert_like_eager(program, auto, exact=True, deferred=0)
+    assert counter("rewrites")["channels_last_image_op"] == 2
+
+
 def test_a_box_filter_that_leaves_out_the_padding(jit):
     assert_like_eager(lambda: F.avg_pool2d(images(3), 3, 1, 1, False, False), jit, exact=True)
 

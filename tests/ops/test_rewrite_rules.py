@@ -71,7 +71,7 @@ RULES = {
     ),
     "channels_last_image_op": (
         twice(lambda: F.avg_pool2d(convolution(), 2)),
-        twice(lambda: F.avg_pool2d(rand(4, 16, 32, 32) * 2, 2)),
+        twice(lambda: F.avg_pool2d(rand(4, 16, 16, 16) * 2, 2)),
     ),
     "max_pool": (
         twice(lambda: F.max_pool2d(convolution(), 3, 2, 1, ceil_mode=True)),
