@@ -4,6 +4,8 @@ import pytest
 import torch
 from support.runtime import assert_like_eager, counter
 
+import torchy
+
 SIZES = (4096, 4097, 5007, 100_003)
 DRAWS = {
     "rand": lambda size, **options: torch.rand(size, **options),
@@ -75,3 +77,11 @@ def test_bad_weights_raise_at_the_statement(bad, auto):
     weights[1] = bad
     with pytest.raises(RuntimeError, match="probability tensor|invalid multinomial"):
         torch.multinomial(weights, 1)
+
+
+def test_sampling_from_stored_weights_is_no_flush(auto):
+    weights = torch.eye(5000)[:2]
+    torchy.flush()
+    with torchy.strict():
+        picks = torch.multinomial(weights, 1)
+    assert picks.tolist() == [[0], [1]]

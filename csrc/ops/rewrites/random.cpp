@@ -150,10 +150,12 @@ bool capture_if_large(const Call& call) {
 }
 
 // multinomial(self, num_samples, ...). For one sample, ATen's kernel only calls other ops: it
-// divides by exponential numbers, and finds the largest.
+// divides by exponential numbers, and finds the largest. Its checks flush, which a strict region
+// would refuse.
 bool capture_one_sample(const Call& call) {
   return call.tensor(0).numel() >= kFewestDraws && is_wide_float(call.tensor(0)) &&
-         call.args[1].isInt() && call.args[1].toInt() == 1 && run_captured(call);
+         call.args[1].isInt() && call.args[1].toInt() == 1 && this_thread.strict_depth == 0 &&
+         run_captured(call);
 }
 
 }  // namespace
