@@ -113,12 +113,21 @@ Method follow_layout(const Call& call) {
   return {nullptr, std::ranges::any_of(call.args, is_there) && may_use_channels_last(call)};
 }
 
+bool repays_channels_last(const Call& call) {
+  const at::Tensor& image = call.tensor(0);
+  return may_use_channels_last(call) && image.numel() >= kLargeDomain &&
+         image.size(1) >= kChannelsToFillLanes;
+}
+
 // For such an op whose kernel is vectorised in channels-last alone.
 Method prefer_channels_last(const Call& call) {
-  const at::Tensor& image = call.tensor(0);
-  const bool repays = may_use_channels_last(call) && image.numel() >= kLargeDomain &&
-                      image.size(1) >= kChannelsToFillLanes;
-  return repays ? Method{nullptr, true} : follow_layout(call);
+  return repays_channels_last(call) ? Method{nullptr, true} : follow_layout(call);
+}
+
+// The same, if the two kernels round differently.
+Method channels_last_if_large(const Call& call) {
+  const bool moves = repays_channels_last(call);
+  return {nullptr, moves, /*own_bits=*/moves};
 }
 
 Method choose_routine(const Call& call, const Routine& routine) {
@@ -296,9 +305,8 @@ Operand channels_last(const at::Tensor& tensor) {
 
 // Only ops that neither raise on values, nor warn, nor draw random numbers belong here.
 void add_library_handlers(Handlers& handlers) {
-  for (const char* name :
-       {"_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "addmv", "baddbmm",
-        "native_group_norm_backward", "smooth_l1_loss_backward", "upsample_bilinear2d_backward"}) {
+  for (const char* name : {"_adaptive_avg_pool2d", "_adaptive_avg_pool2d_backward", "addmv",
+                           "baddbmm", "native_group_norm_backward", "smooth_l1_loss_backward"}) {
     handlers[name] = only_deferring(learnt(through_aten));
   }
   for (const char* name :
@@ -307,13 +315,16 @@ void add_library_handlers(Handlers& handlers) {
         "upsample_nearest1d", "upsample_nearest3d", "upsample_trilinear3d_backward"}) {
     handlers[name] = only_deferring(if_worthwhile(learnt(through_aten)));
   }
-  for (const char* name :
-       {"max_pool2d_with_indices_backward", "max_pool3d_with_indices",
-        "max_pool3d_with_indices_backward", "upsample_nearest2d", "upsample_nearest2d_backward"}) {
+  for (const char* name : {"max_pool2d_with_indices_backward", "max_pool3d_with_indices",
+                           "max_pool3d_with_indices_backward"}) {
     handlers[name] = only_deferring(learnt(follow_layout));
   }
-  for (const char* name : {"avg_pool2d", "avg_pool2d_backward"})
+  for (const char* name :
+       {"avg_pool2d", "avg_pool2d_backward", "upsample_nearest2d", "upsample_nearest2d_backward"}) {
     handlers[name] = only_deferring(learnt(prefer_channels_last));
+  }
+  handlers["upsample_bilinear2d_backward"] =
+      only_deferring(learnt(channels_last_if_large, at_least<kLargeDomain>));
   for (const Routine* routine : cpu::kRoutines) {
     const auto choose = [routine](const Call& call) { return choose_routine(call, *routine); };
     for (const char* name : routine->ops)

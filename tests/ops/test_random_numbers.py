@@ -33,6 +33,9 @@ DRAWS = {
         )
         for shape in [(size,), (size, 3), (2, size)]
     ],
+    "bernoulli": lambda size, dtype, **options: torch.bernoulli(
+        torch.arange(size, dtype=dtype).remainder(5) / 4, **options
+    ),
     "bernoulli_": lambda size, dtype, **options: torch.empty(size, dtype=dtype).bernoulli_(
         0.2, **options
     ),
@@ -85,3 +88,8 @@ def test_sampling_from_stored_weights_is_no_flush(auto):
     with torchy.strict():
         picks = torch.multinomial(weights, 1)
     assert picks.tolist() == [[0], [1]]
+
+
+def test_a_chance_out_of_range_raises_at_the_statement(auto):
+    with pytest.raises(RuntimeError, match="p_in >= 0"):
+        torch.bernoulli(torch.ones(50_000) * 1.5)

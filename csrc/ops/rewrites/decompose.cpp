@@ -5,6 +5,7 @@
 
 #include "core/thread_state.h"
 #include "graph/cell.h"
+#include "ops/capture.h"
 #include "ops/library_calls.h"
 #include "ops/strides.h"
 #include "runtime/verify.h"
@@ -90,9 +91,17 @@ Handler always_decomposed(Decomposition decomposition) {
   return [decomposition](const Call& call) { return record_parts(call, decomposition); };
 }
 
+bool holds_probabilities(const Call& call, size_t argument) {
+  const NativeScope native;
+  prepare_operands(call.op, {call.op, call.args});
+  const auto [lowest, highest] = call.tensor(argument).aminmax();
+  return lowest.item<double>() >= 0 && highest.item<double>() <= 1;
+}
+
 void add_decompositions(Handlers& handlers) {
   add_activation_decompositions(handlers);
-  add_pooling_decompositions(handlers);
+  add_window_decompositions(handlers);
+  add_selection_decompositions(handlers);
   add_bag_decompositions(handlers);
   add_loss_decompositions(handlers);
   add_mask_decompositions(handlers);

@@ -35,9 +35,15 @@ Handler always_decomposed(Decomposition decomposition);
 
 // `x[mask] = number`: (self, indices, values, ...)
 Results put_by_mask(Arguments args);
+// `x[mask]`: (self, indices)
+bool record_indexing_by_mask(const Call& call);
+
+// Whether all of an argument lies in [0, 1]. This computes the call's arguments.
+bool holds_probabilities(const Call& call, size_t argument);
 
 void add_activation_decompositions(Handlers& handlers);
-void add_pooling_decompositions(Handlers& handlers);
+void add_window_decompositions(Handlers& handlers);
+void add_selection_decompositions(Handlers& handlers);
 void add_bag_decompositions(Handlers& handlers);
 void add_loss_decompositions(Handlers& handlers);
 void add_transformer_decompositions(Handlers& handlers);

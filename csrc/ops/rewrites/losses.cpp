@@ -78,15 +78,8 @@ bool record_binary_cross_entropy(const Call& call) {
       optional_tensor(call.args[2]).defined() ||
       (reduction != at::Reduction::Mean && reduction != at::Reduction::Sum))
     return false;
-  {
-    const NativeScope native;
-    prepare_operands(call.op, {call.op, call.args});
-    for (const size_t index : {0, 1}) {
-      const auto [lowest, highest] = call.tensor(index).aminmax();
-      if (!(lowest.item<double>() >= 0 && highest.item<double>() <= 1)) return false;
-    }
-  }
-  return record_parts(call, binary_cross_entropy);
+  return holds_probabilities(call, 0) && holds_probabilities(call, 1) &&
+         record_parts(call, binary_cross_entropy);
 }
 
 // The arguments of nll_loss: (self, target, weight, reduction, ignore_index).

@@ -3,13 +3,17 @@
 // used.
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/linspace.h>
+#include <ATen/ops/rand.h>
 
 #include "core/thread_state.h"
+#include "cost/fusion.h"
 #include "cpu/library/draws.h"
 #include "cpu/microkernels/table.h"
 #include "ops/capture.h"
 #include "ops/recording.h"
 #include "ops/rewrites/decompose.h"
+#include "ops/strides.h"
 
 namespace torchy {
 namespace {
@@ -149,6 +153,34 @@ bool capture_if_large(const Call& call) {
   return elements >= kFewestDraws && run_captured(call);
 }
 
+at::Tensor flip_coins(const at::Tensor& chances, const std::optional<at::Generator>& generator) {
+  return at::rand(chances.sizes(), generator, chances.options()).lt(chances).to(c10::kFloat);
+}
+
+bool flips_coins_like_eager() {
+  const NativeScope native;
+  const at::Generator theirs = at::detail::createCPUGenerator(1);
+  const at::Generator ours = at::detail::createCPUGenerator(1);
+  const at::Tensor chances = at::linspace(0, 1, kFewestDraws, c10::kFloat);
+  return chances.bernoulli(theirs).equal(flip_coins(chances, ours)) &&
+         theirs.get_state().equal(ours.get_state());
+}
+
+// bernoulli(chances, generator). Verify mode would draw twice.
+bool record_coin_flips(const Call& call) {
+  const at::Tensor& chances = call.tensor(0);
+  if (chances.numel() < kLargeDomain || chances.scalar_type() != c10::kFloat ||
+      !chances.strides().equals(
+          strides_in_format(chances.sizes(), c10::MemoryFormat::Contiguous)) ||
+      must_match_eager_bits() || settings().verify)
+    return false;
+  static const bool usable = flips_coins_like_eager();
+  return usable && holds_probabilities(call, 0) && record_parts(call, [](Arguments args) {
+           return Results{
+               contiguous(flip_coins(args[0].toTensor(), args[1].toOptional<at::Generator>()))};
+         });
+}
+
 // multinomial(self, num_samples, ...). For one sample, ATen's kernel only calls other ops: it
 // divides by exponential numbers, and finds the largest. Its checks flush, which a strict region
 // would refuse.
@@ -170,6 +202,7 @@ void add_random_rewrites(Handlers& handlers) {
   add("uniform_", fill<Uniform>, kFewestDraws);
   add("normal_", fill<Normal>, kFewestDraws);
   add("exponential_", fill<Exponential>, kFewestDraws);
+  add("bernoulli", record_coin_flips, kLargeDomain);
   add("multinomial", capture_one_sample, kFewestDraws);
   for (const char* name : {"rand", "rand.generator", "randn", "randn.generator"})
     add(name, capture_if_large<0>, 0);

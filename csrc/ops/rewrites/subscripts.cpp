@@ -113,7 +113,7 @@ Results select_positions(Arguments args) {
 
 bool record_subscripts(const Call& call) {
   const auto subscripts = Subscripts::parse(call.args);
-  if (!subscripts) return false;
+  if (!subscripts) return record_indexing_by_mask(call);
   // Until there is a kernel, ATen's index_select may copy a table that is not contiguous.
   const Tensor& self = subscripts->self;
   const bool replays_quickly = self.is_contiguous() || self.dim() == 1 ||

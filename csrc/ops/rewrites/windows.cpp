@@ -1,8 +1,10 @@
-// A box filter, as a sum of shifted images in ATen's own order, so that it is exact and fuses.
+// Sliding windows as views of a padded image, so that they fuse. A box filter adds them in ATen's
+// own order, so both ops are exact.
 #include <ATen/ops/constant_pad_nd.h>
 
 #include "cost/fusion.h"
 #include "cpu/routines/operands.h"
+#include "ops/recording.h"
 #include "ops/rewrites/decompose.h"
 
 namespace torchy {
@@ -47,9 +49,35 @@ Results box_filter(Arguments args) {
   return {contiguous(total.div(height * width))};
 }
 
+// im2col(self, kernel_size, dilation, padding, stride)
+Results patches(Arguments args) {
+  at::Tensor x = args[0].toTensor();
+  const auto is_plain = [](const c10::IValue& list, int64_t least) {
+    constexpr int64_t kMost = 1024;
+    const auto values = list.toDimVector();
+    return values.size() == 2 && std::ranges::min(values) >= least && std::ranges::max(values) <= kMost;
+  };
+  if (x.dim() != 4 || x.numel() < kLargeDomain || !x.is_floating_point() || !is_plain(args[1], 1) ||
+      !is_plain(args[2], 1) || !is_plain(args[3], 0) || !is_plain(args[4], 1))
+    return {};
+  const auto [above, beside] = cpu::pair_of(args[3]);
+  if (above + beside > 0) x = at::constant_pad_nd(x, {beside, beside, above, above});
+  for (const int axis : {0, 1}) {
+    const int64_t dilation = cpu::setting(args[2], axis);
+    const int64_t span = (cpu::setting(args[1], axis) - 1) * dilation + 1;
+    if (span > x.size(2 + axis)) return {};
+    x = x.unfold(2 + axis, span, cpu::setting(args[4], axis)).slice(-1, 0, span, dilation);
+  }
+  const at::Tensor copy = x.permute({0, 1, 4, 5, 2, 3}).clone(c10::MemoryFormat::Contiguous);
+  return {contiguous(copy.view({x.size(0), -1, x.size(2) * x.size(3)}))};
+}
+
 }  // namespace
 
-void add_pooling_decompositions(Handlers& handlers) {
+void add_window_decompositions(Handlers& handlers) {
+  handlers["im2col"] = [](const Call& call) {
+    return !must_match_eager_bits() && record_parts(call, patches);
+  };
   Handler& handler = handlers.at("avg_pool2d");
   handler.only_defers = false;
   handler.record = [whole = handler.record](const Call& call) {

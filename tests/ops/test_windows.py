@@ -1,4 +1,4 @@
-"""Pooling of images that are not in channels-last has eager's bits."""
+"""Pooling, resizing and unfolding of images that are not in channels-last give eager's results."""
 
 import pytest
 import torch
@@ -41,6 +41,20 @@ def test_averages_of_many_channels_move_to_channels_last(options, auto):
     assert counter("rewrites")["channels_last_image_op"] == 2
 
 
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+@pytest.mark.parametrize("size", [(80, 66), (57, 50), (27, 19)])
+def test_the_gradient_of_resizing_moves_to_channels_last(size, mode, auto):
+    def program():
+        x = rand(4, 19, 40, 33).requires_grad_()
+        out = F.interpolate(x, size, mode=mode)
+        return torch.autograd.grad(out, x, rand(*out.shape, seed=1))[0]
+
+    first = program()
+    assert_like_eager(program, auto, exact=mode == "nearest")
+    assert counter("rewrites")["channels_last_image_op"] >= 1
+    assert torch.equal(program(), first)
+
+
 def test_a_box_filter_that_leaves_out_the_padding(jit):
     assert_like_eager(lambda: F.avg_pool2d(images(3), 3, 1, 1, False, False), jit, exact=True)
 
@@ -63,3 +77,18 @@ def test_an_image_that_is_narrower_than_the_window(auto):
     for _ in range(2):
         assert_like_eager(program, auto, exact=True, deferred=0)
     assert counter("rewrites")["max_pool"] == 1
+
+
+@pytest.mark.parametrize(
+    "options", [(3,), (3, 1, 1), ((2, 5), (3, 1), (0, 4), (2, 3)), (1,), ((260, 131),)], ids=str
+)
+def test_patches_are_a_copy_of_views(options, backend):
+    def program():
+        return F.unfold(images(3), *options), F.unfold(images(2).flip(1).half(), *options)
+
+    assert_like_eager(program, backend, exact=True)
+
+
+def test_a_patch_that_is_larger_than_the_image_raises(auto):
+    with pytest.raises(RuntimeError, match="sliding blocks"):
+        F.unfold(images(3), 200)

@@ -1,0 +1,83 @@
+// x[mask], masked_select and nonzero. Their sizes depend on the mask, so that is computed at the
+// statement. The rest is a gather, or arithmetic on positions, and is deferred.
+#include <ATen/ops/stack.h>
+
+#include "core/thread_state.h"
+#include "cost/fusion.h"
+#include "cpu/library/compaction.h"
+#include "ops/capture.h"
+#include "ops/recording.h"
+#include "ops/rewrites/decompose.h"
+
+namespace torchy {
+namespace {
+
+using at::Tensor;
+
+// An inner dimension of size 1 could have any stride in eager's result.
+bool is_plainly_laid_out(const Tensor& tensor) {
+  return is_traceable(tensor) && tensor.is_contiguous() && tensor.dim() > 0 &&
+         std::ranges::count(tensor.sizes().slice(1), 1) == 0;
+}
+
+bool record_selection(const Call& call, const Tensor& mask,
+                      c10::function_ref<Tensor(const Tensor& positions)> select) {
+  if (mask.scalar_type() != c10::kBool || mask.numel() < kLargeDomain || !is_traceable(mask) ||
+      !mask.is_contiguous() || must_match_eager_bits())
+    return false;
+  Tensor positions;
+  {
+    const NativeScope native;
+    prepare_operands(call.op, {call.op, call.args});
+    Timer timer;
+    if (is_timing()) timer.start(call.op.time(Why::kNone));
+    positions = cpu::true_positions(mask);
+  }
+  return positions.numel() > 1 &&
+         record_parts(call, [&](Arguments /*args*/) { return Results{select(positions)}; });
+}
+
+bool record_masked_rows(const Call& call, const Tensor& mask) {
+  const Tensor& self = call.tensor(0);
+  if (!is_plainly_laid_out(self) || mask.dim() > self.dim() ||
+      mask.sizes() != self.sizes().slice(0, mask.dim()))
+    return false;
+  return record_selection(call, mask, [&](const Tensor& positions) {
+    return self.flatten(0, mask.dim() - 1).index_select(0, positions);
+  });
+}
+
+// (self, mask)
+bool record_masked_select(const Call& call) {
+  return call.tensor(1).dim() == call.tensor(0).dim() && record_masked_rows(call, call.tensor(1));
+}
+
+// Eager's result lies column by column.
+bool record_nonzero(const Call& call) {
+  const Tensor& mask = call.tensor(0);
+  return record_selection(call, mask, [&](Tensor positions) {
+    std::vector<Tensor> coordinates(mask.dim());
+    for (int64_t dim = mask.dim() - 1; dim > 0; --dim) {
+      const Tensor outer = positions.div(mask.size(dim), "trunc");
+      coordinates[dim] = positions.sub(outer.mul(mask.size(dim)));
+      positions = outer;
+    }
+    coordinates[0] = positions;
+    return at::stack(coordinates).t();
+  });
+}
+
+}  // namespace
+
+bool record_indexing_by_mask(const Call& call) {
+  const auto indices = call.args[1].toListRef();
+  const Tensor mask = indices.size() == 1 ? optional_tensor(indices[0]) : Tensor();
+  return mask.defined() && record_masked_rows(call, mask);
+}
+
+void add_selection_decompositions(Handlers& handlers) {
+  handlers["masked_select"] = record_masked_select;
+  handlers["nonzero"] = record_nonzero;
+}
+
+}  // namespace torchy
