@@ -78,7 +78,7 @@ def test_bad_parameters_raise_at_the_statement(draw, auto):
 def test_bad_weights_raise_at_the_statement(bad, auto):
     weights = torch.ones(3, 5000)
     weights[1] = bad
-    with pytest.raises(RuntimeError, match="probability tensor|invalid multinomial"):
+    with pytest.raises(RuntimeError, match=r"probability tensor|invalid multinomial"):
         torch.multinomial(weights, 1)
 
 

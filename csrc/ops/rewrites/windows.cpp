@@ -55,7 +55,8 @@ Results patches(Arguments args) {
   const auto is_plain = [](const c10::IValue& list, int64_t least) {
     constexpr int64_t kMost = 1024;
     const auto values = list.toDimVector();
-    return values.size() == 2 && std::ranges::min(values) >= least && std::ranges::max(values) <= kMost;
+    return values.size() == 2 && std::ranges::min(values) >= least &&
+           std::ranges::max(values) <= kMost;
   };
   if (x.dim() != 4 || x.numel() < kLargeDomain || !x.is_floating_point() || !is_plain(args[1], 1) ||
       !is_plain(args[2], 1) || !is_plain(args[3], 0) || !is_plain(args[4], 1))
