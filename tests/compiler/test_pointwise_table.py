@@ -89,6 +89,22 @@ def test_a_divisor_may_wrap_to_minus_one():
         assert_all(same_bits(got, want), call, got, want)
 
 
+@pytest.mark.parametrize("period", [1, 100, -100, 2**63 - 1, -(2**63)])
+def test_whole_vectors_within_a_period_and_beyond(period):
+    near = torch.arange(-333, 333)
+    call = {"self": torch.cat([near, near + (2**63 - 1)]), "other": period}
+    got, want = run("remainder.Tensor", call, torch.int64), eager("remainder.Tensor", call)
+    assert_all(same_bits(got, want), call, got, want)
+
+
+@pytest.mark.parametrize("source", [torch.float32, torch.float64], ids=str)
+def test_whole_vectors_that_fit_int32_and_beyond(source):
+    steps = torch.arange(-333, 333, dtype=torch.float64)
+    x = torch.cat([steps / 7, 2**31 + steps / 2, steps * 64 - 2**31, steps * 2**40]).to(source)
+    call = {"self": x.long(), "src": x, "non_blocking": False}
+    assert torch.equal(run("copy", call, torch.int64), x.long())
+
+
 def test_in_place_result_is_rounded_from_the_compute_dtype():
     call = {"self": operand(torch.float16, 0), "other": operand(torch.float64, 1)}
     got = run("mul.Tensor", call, torch.float16, torch.float64)

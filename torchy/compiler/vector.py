@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import struct
+from collections.abc import Callable
 
 Number = bool | int | float
 
@@ -240,6 +241,18 @@ class Value:
 Operand = Value | Number
 
 
+_SHORTCUT = """define internal {callee}({parameters}) alwaysinline nounwind {{
+  %mask = bitcast {holds} to i{lanes}
+  %all = icmp eq i{lanes} %mask, -1
+  br i1 %all, label %fast, label %general
+fast:
+  ret {fast}
+general:
+  {body}
+  ret {result}
+}}"""
+
+
 class Builder:
     """Collects one function's instructions, and the module-level text that they need."""
 
@@ -302,6 +315,34 @@ class Builder:
         ref = self.assign(f"call {callee}({', '.join(value.typed for value in values)})")
         return Value(self, ref, first.dtype, first.lanes)
 
+    def shortcut(
+        self, name: str, holds: Value, fast: Value, general: Callable[..., Value], *operands: Value
+    ) -> Value:
+        """`fast` if `holds` in every lane, and otherwise `general(*operands)`, which must agree.
+
+        The branch is in a function, so that the caller's basic block goes on.
+        """
+        inner = Builder(self.features)
+        inner.declarations = self.declarations
+        given = [holds, fast, *operands]
+        taken = [Value(inner, f"%p{k}", one.dtype, one.lanes) for k, one in enumerate(given)]
+        result = general(*taken[2:])
+        shapes = ".".join(f"{one.dtype}x{one.lanes}" for one in given)
+        callee = f"{fast.type} @torchy.{name}.{shapes}"
+        self.declarations.add(
+            _SHORTCUT.format(
+                callee=callee,
+                parameters=", ".join(one.typed for one in taken),
+                holds=taken[0].typed,
+                lanes=holds.lanes,
+                fast=taken[1].typed,
+                body="\n  ".join(inner.lines),
+                result=result.typed,
+            )
+        )
+        ref = self.assign(f"call {callee}({', '.join(one.typed for one in given)})")
+        return Value(self, ref, fast.dtype, fast.lanes)
+
     def cast(self, value: Value, dtype: str) -> Value:
         """Convert as `Tensor.to` does."""
         source = value.dtype
@@ -319,7 +360,7 @@ class Builder:
         if value.is_float and dtype in FLOAT_TYPES:
             return value.convert("fpext" if widens else "fptrunc", dtype)
         if value.is_float:
-            return self._truncate(value, dtype)
+            return _to_integer(value, dtype)
         if dtype in FLOAT_TYPES:
             return value.convert("sitofp" if value.is_signed else "uitofp", dtype)
         if BITS[dtype] == BITS[source]:
@@ -327,19 +368,6 @@ class Builder:
         if widens:
             return value.convert("sext" if value.is_signed else "zext", dtype)
         return value.convert("trunc", dtype)
-
-    def _truncate(self, value: Value, dtype: str) -> Value:
-        """Float to integer. Out of range, eager gives whatever the host's instruction does."""
-        wide = "int64" if dtype in ("int64", "uint8") else "int32"
-        limit = 1 << BITS[wide] - 1
-        whole = value.convert("fptosi", wide)
-        if "neon" in self.features:
-            whole = self.select(value >= limit, limit - 1, whole)
-            whole = self.select(value <= -limit, -limit, whole)
-            whole = self.select(value.is_nan(), 0, whole)
-        else:
-            whole = self.select(abs(value) < limit, whole, -limit)
-        return self.cast(whole, dtype)
 
     def round_half(self, value: Value, dtype: str) -> Value:
         """Round a float register to the nearest value of a half type."""
@@ -375,3 +403,28 @@ class Builder:
         if value.dtype == "bfloat16":
             return value.bits().binary("lshr", 16).convert("trunc", "int16").ref
         return value.ref
+
+
+def _truncate(value: Value, dtype: str) -> Value:
+    """Float to integer. Out of range, eager gives whatever the host's instruction does."""
+    builder = value.builder
+    wide = "int64" if dtype in ("int64", "uint8") else "int32"
+    limit = 1 << BITS[wide] - 1
+    whole = value.convert("fptosi", wide)
+    if "neon" in builder.features:
+        whole = builder.select(value >= limit, limit - 1, whole)
+        whole = builder.select(value <= -limit, -limit, whole)
+        whole = builder.select(value.is_nan(), 0, whole)
+    else:
+        whole = builder.select(abs(value) < limit, whole, -limit)
+    return builder.cast(whole, dtype)
+
+
+def _to_integer(value: Value, dtype: str) -> Value:
+    builder = value.builder
+    if dtype != "int64" or value.lanes == 1 or builder.features & {"neon", "avx512dq"}:
+        return _truncate(value, dtype)
+    # AVX2 converts to int64 one lane at a time.
+    fits = abs(value) < 2.0**31
+    fast = value.convert("fptosi", "int32").to(dtype)
+    return builder.shortcut("to_int64", fits, fast, lambda x: _truncate(x, dtype), value)

@@ -46,9 +46,18 @@ def _has_other_sign(rest: Value, b: Value) -> Value:
     return rest.ne(0) & ((rest < 0) ^ (b < 0))
 
 
-def _remainder(a: Value, b: Value) -> Value:
+def _remainder_by_division(a: Value, b: Value) -> Value:
     rest = _fmod(a, b)
     return select(_has_other_sign(rest, b), rest + b, rest)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    if a.dtype != "int64":
+        return _remainder_by_division(a, b)
+    # An index that wraps around is less than one period out, and needs no division.
+    wrapped = select(a < 0, a + b, select(a >= b, a - b, a))
+    holds = (wrapped >= 0) & (wrapped < b)
+    return a.builder.shortcut("remainder", holds, wrapped, _remainder_by_division, a, b)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
