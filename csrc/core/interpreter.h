@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <string>
+#include <tuple>
 
 // What the runtime needs from Python. Implemented in python/interpreter.cpp, so that the rest of
 // the extension builds without Python's headers.
@@ -20,7 +21,12 @@ bool has_one_reference(const void* object);
 struct SourceLine {
   std::string file;
   int line = 0;
-  auto operator<=>(const SourceLine&) const = default;
+
+  bool operator==(const SourceLine&) const = default;
+  // The line comes first, as paths share long prefixes.
+  auto operator<=>(const SourceLine& other) const {
+    return std::tie(line, file) <=> std::tie(other.line, other.file);
+  }
 };
 
 struct Location {

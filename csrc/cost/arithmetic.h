@@ -67,6 +67,8 @@ constexpr bool is_large_sparse_gradient(int64_t rows, int64_t elements) {
 }
 // Linear and cubic enlargement, by the elements of the result.
 constexpr int64_t kLargeResize = 65536;
+// Its gradient, which ATen rounds otherwise in channels-last, by the elements of the incoming one.
+constexpr int64_t kLargeResizeGradient = 32768;
 
 // Many terms that are added into a few bins go into private copies of those, one for each equal
 // share of the terms. Returns their number, or 1.

@@ -2,6 +2,7 @@
 
 #include <c10/core/Storage.h>
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -55,7 +56,7 @@ struct Cell : c10::intrusive_ptr_target, InSmallBlocks {
   std::atomic<bool> stale{false};
   std::atomic<bool> address_seen{false};  // Its bytes may no longer move.
   std::atomic<bool> always_shared{false};
-  std::atomic<bool> armed{false};  // Its tripwire is set.
+  std::atomic<bool> armed{false};  // Its tripwire is set, or is still running the readers.
   std::atomic<bool> untracked{false};
   std::atomic<int> idle_uses{0};           // By idle threads; roughly.
   std::atomic<int> pins{0};                // Threads that may be using a pointer to its bytes.
@@ -81,7 +82,10 @@ struct Cell : c10::intrusive_ptr_target, InSmallBlocks {
   // The references to a live storage that are neither a LazyImpl's nor the trace's. PyTorch keeps a
   // storage's Python object, and its reference, after Python has let go of it.
   int64_t other_holders() const {
-    return static_cast<int64_t>(weak_storage.use_count()) - holders - int{resident != nullptr} -
+    // A view that another thread makes or drops meanwhile must not hide one.
+    const int before = holders;
+    const auto references = static_cast<int64_t>(weak_storage.use_count());
+    return references - std::min(before, holders.load()) - int{resident != nullptr} -
            int{interpreter::has_one_reference(storage->pyobj_slot()->load_pyobj())};
   }
   // Whether the program still has a storage that the trace keeps alive.

@@ -32,7 +32,7 @@ bool has_sign_bit(const Operands& operands) {
   });
 }
 
-// Should another thread record a reader just after this, the tripwire still fires.
+// A reader that another thread records just after this either reads other elements, or races.
 bool may_have_readers(const Cell& cell) {
   return cell.armed || !cpu::is_heap_memory(cell.storage->_mutable_data_ptr_no_checks());
 }

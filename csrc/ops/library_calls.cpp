@@ -113,20 +113,20 @@ Method follow_layout(const Call& call) {
   return {nullptr, std::ranges::any_of(call.args, is_there) && may_use_channels_last(call)};
 }
 
-bool repays_channels_last(const Call& call) {
+bool repays_channels_last(const Call& call, int64_t fewest_elements) {
   const at::Tensor& image = call.tensor(0);
-  return may_use_channels_last(call) && image.numel() >= kLargeDomain &&
+  return may_use_channels_last(call) && image.numel() >= fewest_elements &&
          image.size(1) >= kChannelsToFillLanes;
 }
 
 // For such an op whose kernel is vectorised in channels-last alone.
 Method prefer_channels_last(const Call& call) {
-  return repays_channels_last(call) ? Method{nullptr, true} : follow_layout(call);
+  return repays_channels_last(call, kLargeDomain) ? Method{nullptr, true} : follow_layout(call);
 }
 
-// The same, if the two kernels round differently.
-Method channels_last_if_large(const Call& call) {
-  const bool moves = repays_channels_last(call);
+// Its two kernels round differently, so the layout that it finds must not matter.
+Method choose_resize_gradient(const Call& call) {
+  const bool moves = repays_channels_last(call, kLargeResizeGradient);
   return {nullptr, moves, /*own_bits=*/moves};
 }
 
@@ -160,16 +160,15 @@ std::vector<at::Tensor> append_call(const Call& call, c10::ArrayRef<Layout> resu
   auto node = node_for(call, NodeKind::kLibrary);
   node->eager_strides = !images_last;
   const int64_t rank = images_last ? rank_of_images(call) : -1;
-  // A routine takes a weight, and gives its gradient, with any strides.
-  const bool has_weight = routine == &cpu::kConvolutionBackward;
+  const Routine::Filters filters = routine != nullptr ? routine->filters : Routine::Filters();
   for (size_t slot = 0; slot < call.args.size(); ++slot) {
     for_each_tensor(call.args[slot], [&](const at::Tensor& tensor) {
-      const bool image = tensor.dim() == rank && !(has_weight && slot == 2);
+      const bool image = tensor.dim() == rank && filters.argument != slot;
       add_input(*node, slot, image ? channels_last(tensor) : read_for(routine, call, tensor));
     });
   }
   for (const Layout& layout : results) {
-    const bool image = layout.rank() == rank && !(has_weight && node->outputs.size() == 1);
+    const bool image = layout.rank() == rank && filters.result != node->outputs.size();
     node->outputs.push_back(
         layout.dtype == c10::ScalarType::Undefined
             ? Operand()
@@ -324,7 +323,7 @@ void add_library_handlers(Handlers& handlers) {
     handlers[name] = only_deferring(learnt(prefer_channels_last));
   }
   handlers["upsample_bilinear2d_backward"] =
-      only_deferring(learnt(channels_last_if_large, at_least<kLargeDomain>));
+      only_deferring(learnt(choose_resize_gradient, at_least<kLargeResizeGradient>));
   for (const Routine* routine : cpu::kRoutines) {
     const auto choose = [routine](const Call& call) { return choose_routine(call, *routine); };
     for (const char* name : routine->ops)

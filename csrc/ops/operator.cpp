@@ -76,8 +76,8 @@ void classify_aten(Operator& op, const c10::OperatorHandle& handle) {
     op.route = Route::kComposite;
   }
   const auto found = op_tables().handlers.find(full_name);
-  op.handler = with_sparse_rows(
-      full_name, found != op_tables().handlers.end() ? found->second : pointwise_handler(handle));
+  op.handler = found != op_tables().handlers.end() ? found->second : pointwise_handler(handle);
+  extend_to_sparse_rows(full_name, op.handler);
 }
 
 Route route_of_namespace(std::string_view name) {

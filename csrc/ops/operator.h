@@ -51,6 +51,7 @@ struct Handler {
   bool only_defers = false;                   // ATen computes it, whatever the arguments.
   Operands::TensorTest also_takes = nullptr;  // Besides plain CPU tensors.
   int64_t always_deferred_from = kAlwaysDeferred;  // Elements.
+  uint64_t (*also_writes)(const Call&) = nullptr;  // Arguments that the schema does not admit to.
 
   Handler() = default;
   template <std::invocable<const Call&> Function>
@@ -58,6 +59,15 @@ struct Handler {
   Handler(Function function) : record(std::move(function)) {}
   Handler(Record record, SizeTest may_round, bool broadcasts = false)
       : record(std::move(record)), may_round(may_round), broadcasts(broadcasts) {}
+
+  // Gives the calls that pass a test to `other` instead.
+  template <class Test, class Other>
+  void divert(Test test, Other other) {
+    only_defers = false;
+    record = [test, other, usual = std::move(record)](const Call& call) {
+      return test(call) ? other(call) : usual && usual(call);
+    };
+  }
 
   explicit operator bool() const { return static_cast<bool>(record); }
   bool operator()(const Call& call) const { return record(call); }

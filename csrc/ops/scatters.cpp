@@ -6,6 +6,7 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 
+#include "core/thread_state.h"
 #include "cost/fusion.h"
 #include "ops/index_ranges.h"
 #include "ops/indexing.h"
@@ -109,13 +110,22 @@ struct Scatter : Indexing {
   }
 };
 
-void select_terms(const Scatter& scatter) {
+bool select_terms(const Scatter& scatter) {
   const Tensor& table = scatter.table;
   Dims along(table.dim(), 1);
   along[scatter.dim] = table.size(scatter.dim);
   const Tensor chosen = at::arange(along[scatter.dim], c10::kLong).view(along).eq(scatter.index);
   const Tensor terms = scatter.all_terms();
-  table.copy_((scatter.kind == ReduceKind::kSum ? table.add(terms) : terms).where(chosen, table));
+  return defer_masked_write(table, chosen,
+                            scatter.kind == ReduceKind::kSum ? table.add(terms) : terms);
+}
+
+// Bytes that others can reach are written at once, even through a stand-in.
+bool defer_subtraction(const Tensor& table, const Tensor& amounts) {
+  static const Operator& subtract = operator_named("aten::sub_", "Tensor");
+  const Recording recording;
+  Outputs none;
+  return !cell_of(table).address_given && subtract.record({table, amounts, 1}, none);
 }
 
 void add_in_copies(const Scatter& scatter, int64_t copies) {
@@ -125,7 +135,11 @@ void add_in_copies(const Scatter& scatter, int64_t copies) {
                      scatter.all_terms().view({copies, -1}));
   const Tensor totals = parts.sum(0, /*keepdim=*/false, table.scalar_type());
   // Subtracting +0 leaves a -0 that no term reached as it is.
-  table.sub_(totals.neg().add(0));
+  if (defer_subtraction(table, totals.neg().add(0))) return;
+  // Another thread may be writing the bins that no term reached.
+  const Scoped<int> lenient(this_thread.strict_depth, 0);
+  const Tensor reached = totals.nonzero().view(-1);
+  table.index_add_(0, reached, totals.index_select(0, reached));
 }
 
 // ATen's own steps, for a mean or a reduction that leaves out what the table held.
@@ -188,7 +202,11 @@ bool record_scatter(const Call& call, ScatterForm form) {
            as([&] { add_in_copies(scatter, copies); });
   }
   if (!scatter.check_range(call.op)) return false;
-  if (scatter.selects()) return as([&] { select_terms(scatter); });
+  if (scatter.selects()) {
+    return run_decomposed(call, [&](Arguments /*args*/) {
+      return select_terms(scatter) ? Results{table} : Results{};
+    });
+  }
   if (!scatter.terms.isTensor()) {
     return scatter.row_length() > 1 &&
            as([&] { table.scatter_(scatter.dim, scatter.index, scatter.all_terms()); });

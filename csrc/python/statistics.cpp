@@ -91,6 +91,13 @@ py::dict read_times() {
   return py::dict("op_times"_a = op_times, "time_split"_a = split, "timed_seconds"_a = covered);
 }
 
+std::map<std::string, int64_t> read_launches(const SiteTotals& totals) {
+  std::map<std::string, int64_t> launches;
+  for (const auto& [label, count] : totals.kernels)
+    launches[label != nullptr ? *label : "(others)"] = count;
+  return launches;
+}
+
 py::list read_origins(const SiteTotals& totals) {
   py::list rows;
   for (const auto& [origin, seconds] : totals.origins) {
@@ -115,8 +122,9 @@ py::list read_sites() {
         "file"_a = decoded(site.file), "line"_a = site.line, "caller_file"_a = decoded(caller.file),
         "caller_line"_a = caller.line, "reason"_a = name_of(key.reason), "op"_a = key.op,
         "count"_a = totals.count, "ops"_a = totals.ops, "seconds"_a = totals.seconds,
-        "kernels"_a = totals.kernels, "function"_a = decoded(function), "cuts"_a = totals.cuts,
-        "lost_seconds"_a = totals.lost_seconds, "origins"_a = read_origins(totals)));
+        "kernels"_a = read_launches(totals), "function"_a = decoded(function),
+        "cuts"_a = totals.cuts, "lost_seconds"_a = totals.lost_seconds,
+        "origins"_a = read_origins(totals)));
   }
   return rows;
 }

@@ -54,7 +54,7 @@ void hand_over_base(const Node& write) {
 // Whether the kernels read each element of `source` only where they then write `node`'s result.
 bool may_overwrite(const Group& group, const CompiledGroup& code, const Node& node,
                    const Value& source) {
-  if (settings().verify || (node.partial && node.base != &source)) return false;
+  if (node.partial && node.base != &source) return false;
   const auto still_reads = [&](const Node* user) {
     const bool inherits =
         user->base == &source && user != &node && std::ranges::count(group.stored, user) > 0;
@@ -234,6 +234,8 @@ void Executor::run_kernels(const Group& group, const CompiledGroup& code) {
   runtime().kernels.budget.earn(code.gain.over_replay);
   own_ledger.add(code.gain.over_eager);
 
+  const Overwritten overwritten =
+      settings().verify ? save_overwritten(step.destinations()) : Overwritten();
   int64_t parts = 0;
   record.run(step, [&] {
     c10::SmallVector<cpu::Launch, 1> launches;
@@ -247,7 +249,7 @@ void Executor::run_kernels(const Group& group, const CompiledGroup& code) {
     }
   });
   counters().launched_parts += parts;
-  if (settings().verify) verify(step.destinations());
+  if (settings().verify) verify(step.destinations(), overwritten);
   for (const auto& kernel : code.kernels) record_.count_launch(kernel->label);
   step.commit(Outcome::kFused, record_);
 }

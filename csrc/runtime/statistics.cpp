@@ -22,7 +22,7 @@ SiteTotals& add_to_site(SiteKey key, const SiteTotals& flush) {
   site.seconds += flush.seconds;
   for (const auto& [label, launches] : flush.kernels) {
     const bool fits = site.kernels.size() < kMaxKernelsPerSite || site.kernels.contains(label);
-    site.kernels[fits ? label : "(others)"] += launches;
+    site.kernels[fits ? label : nullptr] += launches;
   }
   for (const auto& [origin, seconds] : flush.origins) {
     if (site.origins.size() < kMaxOriginsPerSite || site.origins.contains(origin))
@@ -95,7 +95,8 @@ FlushRecord::~FlushRecord() {
 
 void FlushRecord::count_launch(const std::string& kernel_label) {
   ++counters().kernel_launches;
-  if (site_) ++totals_.kernels[kernel_label];
+  if (!site_) return;
+  ++totals_.kernels[&runtime().statistics.times.kernels.try_emplace(kernel_label).first->first];
 }
 
 }  // namespace torchy

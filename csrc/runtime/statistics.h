@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 
 #include "core/interpreter.h"
 #include "core/profiler.h"
@@ -50,7 +51,8 @@ struct SiteTotals {
   double seconds = 0;
   int64_t cuts = 0;         // Flushes that parted ops which could have fused,
   double lost_seconds = 0;  // and an estimate of what that cost.
-  std::map<std::string, int64_t> kernels;
+  // Launches, by a label in Times::kernels. Null stands for those that did not fit.
+  std::map<const std::string*, int64_t> kernels;
   std::map<const interpreter::Location*, double> origins;  // Seconds, by the line that recorded.
 };
 
@@ -63,7 +65,8 @@ struct FusionCut {
 
 // Measured only while sites are recorded. Each Op has its own besides.
 struct Times {
-  std::map<std::string, Tally> kernels;  // By label. Timers point into it, so none is ever erased.
+  // By label. Timers and sites point into it, so none is ever erased.
+  std::unordered_map<std::string, Tally> kernels;
   Tally compiling;
   Tally recording;  // Scheduling included.
   Tally waiting;    // For other threads, which count that time themselves.

@@ -1,8 +1,12 @@
 #include "runtime/verify.h"
 
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/nan_to_num.h>
 #include <ATen/ops/view_as_real.h>
 
+#include <cstring>
 #include <iostream>
 #include <unordered_map>
 #include <unordered_set>
@@ -95,6 +99,33 @@ double magnitude_of(const Node& node, const at::Tensor& want, DataOf data_of) {
   return term * std::sqrt(static_cast<double>(reduced_extent(node)));
 }
 
+// The size of the terms behind a library call's output: how far it moves when every input is
+// perturbed by a fraction of itself, over that fraction. A single draw may cancel by chance.
+double sensitivity_of(const Node& node, size_t output, const at::Tensor& want, DataOf data_of) {
+  constexpr double kFraction = 1. / 16;  // Large enough for bfloat16.
+  constexpr int kDraws = 4;
+  const at::Generator generator = at::detail::createCPUGenerator();
+  double moved = 0;
+  for (int draw = 0; draw < kDraws; ++draw) {
+    std::unordered_map<const Value*, at::Tensor> perturbed;
+    for (const auto& [value, layout] : node.inputs) {
+      const c10::ScalarType dtype = c10::toRealValueType(layout.dtype);
+      if (value == nullptr || !c10::isFloatingType(dtype)) continue;
+      const int64_t count = value->nbytes / static_cast<int64_t>(c10::elementSize(dtype));
+      const at::Tensor input = at::from_blob(data_of(*value), {count}, dtype);
+      perturbed[value] =
+          at::empty_like(input).uniform_(1 - kFraction, 1 + kFraction, generator).mul_(input);
+    }
+    const auto results = evaluate(node, [&](const Value& value) {
+      return perturbed.contains(&value) ? perturbed.at(&value).data_ptr() : data_of(value);
+    });
+    const auto& [value, layout] = node.outputs[output];
+    const at::Tensor result = borrow(results[output].get(), value->nbytes, layout);
+    moved = std::max(moved, largest_finite(result.sub(want)));
+  }
+  return moved / kFraction;
+}
+
 bool rounds_like_eager(const Node& node) {
   if (node.kind == NodeKind::kPointwise) return !node.needs_kernel();
   return node.kind == NodeKind::kReduction && node.reduce != ReduceKind::kSum &&
@@ -103,7 +134,18 @@ bool rounds_like_eager(const Node& node) {
 
 }  // namespace
 
-void verify(c10::ArrayRef<Destination> results) {
+Overwritten save_overwritten(c10::ArrayRef<Destination> results) {
+  Overwritten copies;
+  for (const Destination& result : results) {
+    const Value* donor = result.donor();
+    if (donor == nullptr) continue;
+    void* copy = copies.emplace_back(donor, allocate(donor->nbytes)).second.get();
+    std::memcpy(copy, donor->memory.data, donor->nbytes);
+  }
+  return copies;
+}
+
+void verify(c10::ArrayRef<Destination> results, const Overwritten& overwritten) {
   if (runtime().first_mismatch) return;
   const BareDispatch eager(/*capture=*/false);
   std::vector<Value*> values;
@@ -112,8 +154,9 @@ void verify(c10::ArrayRef<Destination> results) {
     values.push_back(&result.value());
     data[&result.value()] = result.data();
   }
+  for (const auto& [value, copy] : overwritten) data[value] = copy.get();
   const auto data_of = [&](const Value& value) {
-    return value.pending() ? data.at(&value) : value.memory.data;
+    return value.pending() || data.contains(&value) ? data.at(&value) : value.memory.data;
   };
   const Cone cone(values);
   std::string ops;
@@ -140,11 +183,12 @@ void verify(c10::ArrayRef<Destination> results) {
       const at::Tensor want = borrow(reference, value->nbytes, layout);
       const double tolerance =
           exact ? 0 : tolerance_of(*node, layout.dtype) * (inputs_differ ? 10 : 1);
-      if (const auto fault =
-              difference(borrow(data.at(value), value->nbytes, layout), want, tolerance,
-                         exact ? 0 : magnitude_of(*node, want, data_of))) {
+      const at::Tensor got = borrow(data.at(value), value->nbytes, layout);
+      auto fault = difference(got, want, tolerance, exact ? 0 : magnitude_of(*node, want, data_of));
+      if (fault && node->kind == NodeKind::kLibrary && tolerance > 0)
+        fault = difference(got, want, tolerance, sensitivity_of(*node, index, want, data_of));
+      if (fault)
         return report(node->op->name, node->provenance.origin, *fault + "; computed with " + ops);
-      }
     }
   }
 }

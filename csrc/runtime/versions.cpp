@@ -24,7 +24,6 @@ void on_write(c10::StorageImpl* storage) {
   if (!this_thread.in_native_kernel) unpin_all();
   pin(cell);
   cell.tripped = true;
-  cell.armed = false;
   prepare_write(cell, {this_thread.exporting ? Reason::kShared : Reason::kWrite});
 }
 
@@ -166,7 +165,7 @@ void update_tripwire(Cell& cell) {
     cell.armed.store(true, std::memory_order_relaxed);
   }
   if (needed || !cell.armed) return;
-  cell.armed.store(false, std::memory_order_relaxed);
+  cell.armed.store(false, std::memory_order_release);
   cell.storage->clear_materializer();
 }
 

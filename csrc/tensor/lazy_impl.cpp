@@ -13,6 +13,10 @@
 #include "runtime/runtime.h"
 #include "runtime/sharing.h"
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 namespace torchy {
 namespace {
 
@@ -85,11 +89,20 @@ LazyImpl::LazyImpl(c10::TensorImpl& plain, Cell& cell)
   version_counter_ = std::move(plain.*&LazyImpl::version_counter_);
 }
 
-LazyImpl::~LazyImpl() { let_go(); }
+// The weak count orders these two, but it may fall in libtorch, where ThreadSanitizer is blind.
+LazyImpl::~LazyImpl() {
+#ifdef __SANITIZE_THREAD__
+  __tsan_acquire(this);
+#endif
+  let_go();
+}
 
 void LazyImpl::release_resources() {
   let_go();
   TensorImpl::release_resources();
+#ifdef __SANITIZE_THREAD__
+  __tsan_release(this);
+#endif
 }
 
 // The count falls before the storage's does, so that another thread never sees too many holders.

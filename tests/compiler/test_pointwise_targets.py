@@ -36,8 +36,18 @@ def cases(request):
 
 
 def test_no_library_calls(cases):
-    for text in {describe_call(*case)[0] for case in cases}:
-        assert foreign_calls(text, "avx2") == []
+    """Every target is compiled on every host, since LLVM aborts on what it cannot lower."""
+    for one_lane in (False, True):
+        for text in {describe_call(*case, one_lane=one_lane)[0] for case in cases}:
+            for target in ("avx2", "avx512", "neon"):
+                assert foreign_calls(text, target) == []
+
+
+@pytest.mark.parametrize("target", ["neon", "avx2", "avx512"])
+def test_an_index_that_wraps_in_an_outer_loop_compiles(target):
+    call = {"self": operand(torch.int64, 0), "other": 7}
+    text, _, _ = describe_call("remainder.Scalar", call, torch.int64, one_lane=True)
+    assert foreign_calls(text, target) == []
 
 
 def test_neon_gives_the_same_bits(cases, monkeypatch):

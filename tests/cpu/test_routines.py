@@ -217,7 +217,9 @@ def test_the_avx2_kernels_on_an_avx512_host():
         "ops/test_indexing.py::test_volumes_are_sampled_as_in_eager",
     )
     tests = [__file__, *(Path(__file__).parents[1] / name for name in others)]
-    run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, ATEN_CPU_CAPABILITY="avx2")
+    # While oneDNN offers AMX, eager's attention packs for it, which ATen can do only with AVX-512.
+    avx2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    run_python("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, **avx2)
 
 
 def test_a_logsumexp_does_not_depend_on_whether_the_output_is_kept(auto):

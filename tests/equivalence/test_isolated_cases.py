@@ -18,8 +18,12 @@ SERVER = Path(__file__).with_name("fork_server.py")
 BACKENDS = ("auto", "replay", "jit")
 # Each compiles C++ for most of a minute.
 FULL_ONLY = {"exporters.compile_with_inductor", "exporters.compile_with_inductor_calling_from_cpp"}
-# AddressSanitizer has an address space, and a stack, of its own making.
-UNSANITIZED_ONLY = {"process.new_code_beside_gigabytes_of_tensors"}
+UNSANITIZED_ONLY = {
+    # AddressSanitizer has an address space, and a stack, of its own making.
+    "process.new_code_beside_gigabytes_of_tensors",
+    # A thread that is still exiting at the fork can leave that sanitizer's allocator locked.
+    "process.work_of_another_thread_is_pending_at_a_fork",
+}
 
 
 @pytest.fixture(scope="session")

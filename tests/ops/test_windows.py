@@ -9,8 +9,8 @@ from support.values import rand
 WINDOWS = [(3, 0), (3, 1), ((1, 5), (0, 2)), ((7, 2), (2, 1))]
 
 
-def images(channels, width=131):
-    x = (rand(2, channels, 260, width) * 4).round() / 3  # With ties, and both zeros.
+def images(channels):
+    x = (rand(2, channels, 260, 131) * 4).round() / 3  # With ties, and both zeros.
     x[0, 0, 5, :2], x[0, 0, 9, -1], x[1, 0, :9, :9] = torch.nan, torch.inf, -torch.inf
     x[1, -1, -9:, -9:] = -0.0
     return x

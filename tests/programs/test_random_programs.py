@@ -5,9 +5,10 @@ import random
 
 import numpy as np
 import pytest
+import torch
 from generator.generate import generate
 from generator.histories import explain_drift, find_drift
-from generator.judge import explain, find_fault
+from generator.judge import Float64, explain, find_fault
 from generator.program import Reading
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -77,6 +78,16 @@ def test_the_judge_notices_one_element_off_by_a_hundredth(replay):
             noticed += find_fault(program, expected, "jit", outcomes) is not None
     assert planted > 50
     assert noticed > 0.8 * planted
+
+
+def test_the_judges_long_softmax_gradients_are_accurate():
+    """Eager's are not, in float64, so a more accurate kernel would look wrong beside them."""
+    with torchy.disabled(), Float64():
+        x = torch.zeros(70_001, dtype=torch.float64, requires_grad=True)
+        for softmax in (torch.softmax, torch.log_softmax):
+            (gradient,) = torch.autograd.grad(softmax(x, 0), x, torch.full_like(x, 0.1))
+            scale = 0.1 / len(x) if softmax is torch.softmax else 0.1
+            assert gradient.abs().max() < 1e-14 * scale
 
 
 @pytest.mark.parametrize(("name", "large_share"), [("auto", 1), ("jit", 0.2)])

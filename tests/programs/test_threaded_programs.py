@@ -1,12 +1,14 @@
 """Random programs on several threads, which share storages but no element that is written."""
 
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from generator.generate import generate
 from generator.judge import find_fault
+from support.kernels import before_each_launch
 from support.runtime import counter
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -34,7 +36,10 @@ def intra_op_threads(request):
 
 
 @pytest.mark.parametrize("layout", PARTS)
-def test_threads_over_shared_storages(layout, backend, intra_op_threads, pytestconfig):
+def test_threads_over_shared_storages(layout, backend, intra_op_threads, pytestconfig, monkeypatch):
+    if pytestconfig.getoption("full"):  # Kernels that linger let the other threads get far ahead.
+        pauses = random.Random(0)
+        before_each_launch(monkeypatch, lambda: time.sleep(0.01 * pauses.random() ** 20))
     source = random.Random(f"{layout} {intra_op_threads} {pytestconfig.getoption('slice_seed')}")
     count = PROGRAMS_PER_THREAD * (20 if pytestconfig.getoption("full") else 1)
     parts = [PARTS[layout].format(thread) for thread in range(THREADS)]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support.kernels import TIMEOUT, Gate, before_each_launch
 from support.runtime import assert_equal, counter, flushes, run_eagerly, start_counting
 from support.values import N, rand, whole
@@ -115,6 +116,23 @@ def test_a_write_at_once_waits_for_readers_in_flight(write, gate):
     with gate.holding(torchy.flush, y := x * 2):
         once_opened(gate, lambda: write(x))
     assert_equal(y, whole(N) * 2, exact=True)
+
+
+@pytest.mark.parametrize("write", [torch.Tensor.sin_, torch.Tensor.uniform_, torch.Tensor.zero_])
+def test_a_write_waits_for_readers_that_another_threads_tripwire_is_running(write, gate):
+    x = stored(N)
+    y = x * 2
+    with gate.holding(x.untyped_storage().data_ptr):
+        once_opened(gate, lambda: write(x))
+    assert_equal(y, whole(N) * 2, exact=True)
+
+
+def test_batch_norm_waits_for_the_readers_of_its_running_statistics(gate):
+    images, (mean, variance, other) = stored(N).view(1, 1, N), stored(3).view(3, 1)
+    y = mean * 2
+    with gate.holding(other.uniform_):
+        once_opened(gate, lambda: F.batch_norm(images, mean, variance, training=True))
+    assert_equal(y, whole(3)[:1] * 2, exact=True)
 
 
 def test_a_deferred_write_leaves_readers_in_flight_their_version(gate):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.processes import run_python
+from support.processes import run_python, run_source
 from support.runtime import counter, using
 from support.values import rand
 
@@ -53,3 +53,54 @@ def test_right_kernels_and_rewrites_raise_no_alarm():
             torchy.flush(F.conv2d(image, kernel).relu())
         assert counter("kernel_launches") > 0
     assert _C.first_mismatch() is None
+
+
+CANCELLING = {
+    "the gradient of a bias before a batch norm": """
+        model = torch.nn.Sequential(torch.nn.Conv2d(16, 16, 3), torch.nn.BatchNorm2d(16))
+        model(torch.randn(8, 16, 32, 32)).relu().mean().backward()
+        result = model[0].bias.grad
+    """,
+    "the gradient of a lone bias": """
+        model = torch.nn.Sequential(torch.nn.Conv2d(16, 1, 3), torch.nn.BatchNorm2d(1))
+        model(torch.randn(8, 16, 32, 32)).relu().mean().backward()
+        result = model[0].bias.grad
+    """,
+    "a product of orthogonal subspaces": """
+        basis = torch.linalg.qr(torch.randn(1024, 1024)).Q
+        result = (basis[:512] * 2) @ basis[512:].T
+    """,
+}
+
+
+@pytest.mark.parametrize("name", CANCELLING)
+def test_a_routine_whose_result_is_only_rounding_raises_no_alarm(name):
+    program = f"""
+        import torch, torchy
+        torch.manual_seed(0)
+        {CANCELLING[name]}
+        print(result.abs().max().item() < 1e-4, torchy._C.first_mismatch())
+    """
+    process = run_source(program, TORCHY_VERIFY="1", TORCHY_BACKEND="jit")
+    assert process.stdout == "True None\n"
+
+
+def test_a_routine_that_reads_a_stale_packed_weight_is_reported():
+    program = """
+        import ctypes, torch
+        torch.manual_seed(0)
+        x, weight = torch.randn(16, 512), torch.randn(512, 512)
+        element = ctypes.c_float.from_address(weight.data_ptr() + 4 * 1001)
+        import torchy
+        for _ in range(10):
+            torch.nn.functional.linear(x, weight).sum().item()
+        print(torchy._C.first_mismatch())
+        element.value += 0.01
+        torch.nn.functional.linear(x, weight).sum().item()
+        print(torchy._C.first_mismatch())
+    """
+    before, report = run_source(
+        program, TORCHY_VERIFY="1", TORCHY_BACKEND="jit"
+    ).stdout.splitlines()
+    assert before == "None"
+    assert report.startswith("aten::mm")

@@ -241,8 +241,15 @@ class Value:
 Operand = Value | Number
 
 
+def mask_as_integer(mask: Value) -> str:
+    """The instruction that gives an integer with one bit for each lane of a bool."""
+    if mask.lanes == 1:  # With AVX-512, LLVM aborts on the bitcast of such a parameter.
+        return f"extractelement {mask.typed}, i64 0"
+    return f"bitcast {mask.typed} to i{mask.lanes}"
+
+
 _SHORTCUT = """define internal {callee}({parameters}) alwaysinline nounwind {{
-  %mask = bitcast {holds} to i{lanes}
+  %mask = {mask}
   %all = icmp eq i{lanes} %mask, -1
   br i1 %all, label %fast, label %general
 fast:
@@ -333,7 +340,7 @@ class Builder:
             _SHORTCUT.format(
                 callee=callee,
                 parameters=", ".join(one.typed for one in taken),
-                holds=taken[0].typed,
+                mask=mask_as_integer(taken[0]),
                 lanes=holds.lanes,
                 fast=taken[1].typed,
                 body="\n  ".join(inner.lines),

@@ -24,11 +24,11 @@ void fetch_row(const float* table, RowNumbers picks, int64_t now, int64_t width)
 
 }  // namespace
 
-void take_rows(const float* table, RowNumbers picks, int64_t width, float factor, float* out) {
+void take_rows(const float* table, RowNumbers picks, int64_t width, float* out) {
   share(std::ssize(picks), cost_of_rows(picks, width), [&](Range rows) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       fetch_row(table, picks, row, width);
-      host_microkernels()->scale(table + picks[row] * width, width, factor, out + row * width);
+      host_microkernels()->scale(table + picks[row] * width, width, 1, out + row * width);
     }
   });
 }

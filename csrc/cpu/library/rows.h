@@ -9,8 +9,8 @@ namespace torchy::cpu {
 
 using RowNumbers = std::span<const int64_t>;
 
-// out[i] = table[picks[i]] * factor
-void take_rows(const float* table, RowNumbers picks, int64_t width, float factor, float* out);
+// out[i] = table[picks[i]] * 1, which flushes denormals where ATen's sparse_mask does.
+void take_rows(const float* table, RowNumbers picks, int64_t width, float* out);
 
 // table[picks[i]] += terms[i] * factor, rounded once, and in order for each row. Negative picks
 // are passed over.

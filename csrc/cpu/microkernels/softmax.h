@@ -71,17 +71,10 @@ void divide(float* values, int64_t length, float divisor) {
 }
 
 template <class Isa>
-void softmax_gradient(const float* weights, float* slopes, int64_t length, float scale) {
-  auto mean = Isa::splat(0);
-  for (int64_t i = 0; i < length; i += Isa::kLanes)
-    mean = Isa::fma(load_lanes<Isa>(weights + i, length - i),
-                    load_lanes<Isa>(slopes + i, length - i), mean);
-  TORCHY_UNROLL
-  for (int round = 0; round < kHalvings<Isa>; ++round) {
-    mean = fold<Isa>(mean, mean);
-  }
+void softmax_gradient(const float* weights, float* slopes, int64_t length, float mean,
+                      float scale) {
   for (int64_t i = 0; i < length; i += Isa::kLanes) {
-    const auto centred = load_lanes<Isa>(slopes + i, length - i) - mean;
+    const auto centred = load_lanes<Isa>(slopes + i, length - i) - Isa::splat(mean);
     store_lanes<Isa>(slopes + i, load_lanes<Isa>(weights + i, length - i) * centred * scale,
                      length - i);
   }

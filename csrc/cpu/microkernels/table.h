@@ -185,8 +185,9 @@ struct Microkernels {
   // scores = exp(scores * scale + mask - shift). `scores` has room for whole vectors.
   SoftmaxTotals (*softmax)(float* scores, const float* mask, int64_t length, float scale);
   void (*divide)(float* values, int64_t length, float divisor);
-  // slopes = weights * (slopes - mean) * scale, where the mean is by those weights.
-  void (*softmax_gradient)(const float* weights, float* slopes, int64_t length, float scale);
+  // slopes = weights * (slopes - mean) * scale
+  void (*softmax_gradient)(const float* weights, float* slopes, int64_t length, float mean,
+                           float scale);
   void (*filter)(const FilterTaps& taps, const float* input, int64_t length, float* out);
   // A tile's 16 points lie `stride` apart, with room for whole vectors. They are made from 9 taps
   // of `length` floats, or from 4 x 4 pixels, and give 2 x 2.

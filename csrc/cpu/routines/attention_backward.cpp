@@ -1,4 +1,5 @@
 // The gradients of attention. The weights are computed again, for a block of queries at a time.
+// Their totals come from `out` and `logsumexp`, as in ATen: those may cover more keys than these.
 #include <algorithm>
 
 #include "cpu/routines/heads.h"
@@ -13,7 +14,10 @@ bool can_attend_backward(Routine::Arguments args) {
   const auto is_like_query = [&](const at::Tensor& tensor) {
     return tensor.sizes() == query.sizes() && tensor.scalar_type() == query.scalar_type();
   };
-  return is_like_query(args[0].toTensor()) && is_like_query(args[4].toTensor()) &&
+  const at::Tensor& out = args[4].toTensor();
+  const at::Tensor& logsumexp = args[5].toTensor();
+  return is_like_query(args[0].toTensor()) && is_like_query(out) && out.stride(3) == 1 &&
+         logsumexp.scalar_type() == c10::kFloat && logsumexp.sizes() == query.sizes().slice(0, 3) &&
          args[2].toTensor().size(2) <= kMaxKeys;
 }
 
@@ -23,6 +27,8 @@ class GradientWorker {
   GradientWorker(const Attention& attention, const Routine::Call& call)
       : attention_(attention),
         incoming_(call.args[0].toTensor()),
+        out_(call.args[4].toTensor()),
+        logsumexp_(call.args[5].toTensor().accessor<const float, 3>()),
         of_query_(call.results[0]),
         of_key_(call.results[1]),
         of_value_(call.results[2]),
@@ -59,14 +65,19 @@ class GradientWorker {
     float* slopes = weights + rows * stride;
     const Matrix query = attention_.query.read(batch, head, queries, features_, query_copy_);
     const Matrix incoming = incoming_.read(batch, head, queries, features_, incoming_copy_);
+    const Matrix out = out_.read(batch, head, queries, features_, out_copy_);
     multiply_here(query, key_.transposed(), rows, keys.size(), width, weights, stride);
     multiply_here(incoming, value_.transposed(), rows, keys.size(), width, slopes, stride);
     for (int64_t row = 0; row < rows; ++row) {
       float* own = weights + row * stride;
-      const float sum =
-          attention_.weigh(batch, head, queries.begin + row, keys, own, mask_copy_).sum;
-      kernels.divide(own, keys.size(), sum == 0 ? 1 : sum);
-      kernels.softmax_gradient(own, slopes + row * stride, keys.size(), attention_.scale);
+      const int64_t asking = queries.begin + row;
+      const auto [shift, sum] = attention_.weigh(batch, head, asking, keys, own, mask_copy_);
+      if (sum != 0)
+        kernels.divide(own, keys.size(), std::exp(logsumexp_[batch][head][asking] - shift));
+      float mean_slope = 0;
+      multiply_here(out.at(row, 0), incoming.at(row, 0).transposed(), 1, 1, width, &mean_slope, 1);
+      kernels.softmax_gradient(own, slopes + row * stride, keys.size(), mean_slope,
+                               attention_.scale);
     }
     if (of_value_.is_defined())
       multiply_here({weights, 1, stride}, incoming, keys.size(), width, rows, value_sums, width,
@@ -82,6 +93,8 @@ class GradientWorker {
 
   const Attention& attention_;
   Heads incoming_;
+  Heads out_;
+  at::TensorAccessor<const float, 3> logsumexp_;
   Heads of_query_;
   Heads of_key_;
   Heads of_value_;
@@ -94,6 +107,7 @@ class GradientWorker {
   Scratch value_copy_;
   Scratch query_copy_;
   Scratch incoming_copy_;
+  Scratch out_copy_;
   Scratch mask_copy_;
 };
 

@@ -144,6 +144,7 @@ const Routine kConvolutionBackward{.name = "convolution_backward",
                                    .supports = can_convolve_backward,
                                    .run = convolve_backward,
                                    .channels_last = true,
+                                   .filters = {.argument = 2, .result = 1},
                                    .needs_first_result = false};
 
 }  // namespace torchy::cpu

@@ -28,6 +28,12 @@ struct Routine {
     cpu::Packed* packed_weight;
   };
 
+  // Positions of what has the rank of an image and is none, so keeps its strides.
+  struct Filters {
+    std::optional<size_t> argument;
+    std::optional<size_t> result;
+  };
+
   std::string_view name;  // As the statistics count it.
   // The ops that are deferred to it once ATen has accepted such a call. Empty if a handler of its
   // own infers the results' sizes.
@@ -37,7 +43,8 @@ struct Routine {
   void (*run)(const Call& call);
 
   bool channels_last = false;  // Its images, as arguments and results, are dense and channels-last.
-  bool any_dtype = false;      // `supports` is asked about others than float32 too.
+  Filters filters{};
+  bool any_dtype = false;          // `supports` is asked about others than float32 too.
   bool needs_first_result = true;  // Without one ATen runs, so only an exact routine may.
   bool exact = false;  // It gives ATen's bits, so it need not be used for every call that it suits.
   // The first result's innermost dimension, if it takes an epilogue. Negative counts from the end.

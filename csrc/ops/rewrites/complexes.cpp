@@ -39,12 +39,12 @@ Results total_of_parts(Arguments args) {
 }
 
 void extend_to_complex(Handler& handler, Decomposition decomposition) {
-  handler.record = [real = handler.record, decomposition](const Call& call) {
+  const auto is_complex = [](const Call& call) { return call.tensor(0).is_complex(); };
+  handler.divert(is_complex, [decomposition](const Call& call) {
     const at::Tensor& z = call.tensor(0);
-    if (!z.is_complex()) return real(call);
     return is_traceable(z, Numbers::kAny) && z.dim() > 0 &&
            uses_own_arithmetic(z.numel() >= kLargeStatistic) && run_decomposed(call, decomposition);
-  };
+  });
 }
 
 }  // namespace

@@ -91,11 +91,24 @@ Handler always_decomposed(Decomposition decomposition) {
   return [decomposition](const Call& call) { return record_parts(call, decomposition); };
 }
 
-bool holds_probabilities(const Call& call, size_t argument) {
+void run_rewritten(const Call& call, const char* rule, c10::function_ref<void()> work) {
+  {
+    const TraceLock lock;
+    ++counters().rewrites[rule];
+    ++call.op.ran_at_once;
+  }
+  Timer timer;
+  if (is_timing()) timer.start(call.op.time(Why::kNone));
+  work();
+}
+
+bool hold_probabilities(const Call& call, size_t arguments) {
   const NativeScope native;
   prepare_operands(call.op, {call.op, call.args});
-  const auto [lowest, highest] = call.tensor(argument).aminmax();
-  return lowest.item<double>() >= 0 && highest.item<double>() <= 1;
+  return std::ranges::all_of(call.args.first(arguments), [](const c10::IValue& arg) {
+    const auto [lowest, highest] = arg.toTensor().aminmax();
+    return lowest.item<double>() >= 0 && highest.item<double>() <= 1;
+  });
 }
 
 void add_decompositions(Handlers& handlers) {
@@ -142,6 +155,10 @@ at::Tensor centre_of(const at::Tensor& x, c10::IntArrayRef dims) {
 
 at::Tensor optional_tensor(const c10::IValue& arg) {
   return arg.isTensor() ? arg.toTensor() : at::Tensor();
+}
+
+bool is_moderate(const c10::IValue& number) {
+  return number.isInt() || (number.isDouble() && std::abs(number.toDouble()) < 1e30);
 }
 
 bool is_wide_float(const at::Tensor& tensor) {

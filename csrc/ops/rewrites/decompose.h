@@ -33,13 +33,21 @@ Handler decomposed(Decomposition decomposition, Handler::SizeTest is_large);
 // For a decomposition that is exact.
 Handler always_decomposed(Decomposition decomposition);
 
+// Does the call's work at the statement, and counts and times it as Torchy's own.
+void run_rewritten(const Call& call, const char* rule, c10::function_ref<void()> work);
+
+// Defers `target = where(mask, values, target)`, or declines. Another thread may be writing the
+// elements that eager would leave alone, so nothing may come between reading and writing them back.
+bool defer_masked_write(const at::Tensor& target, const at::Tensor& mask, const at::Tensor& values);
+// The only index in (self, indices), if it has the sizes of self's first dimensions.
+at::Tensor leading_mask(const at::Tensor& self, const c10::IValue& indices);
 // `x[mask] = number`: (self, indices, values, ...)
 Results put_by_mask(Arguments args);
 // `x[mask]`: (self, indices)
 bool record_indexing_by_mask(const Call& call);
 
-// Whether all of an argument lies in [0, 1]. This computes the call's arguments.
-bool holds_probabilities(const Call& call, size_t argument);
+// Whether the first few arguments lie in [0, 1]. This computes the call's arguments.
+bool hold_probabilities(const Call& call, size_t arguments);
 
 void add_activation_decompositions(Handlers& handlers);
 void add_window_decompositions(Handlers& handlers);
@@ -65,6 +73,8 @@ at::Tensor widened(const at::Tensor& tensor);
 at::Tensor centre_of(const at::Tensor& x, c10::IntArrayRef dims);
 // Undefined for None.
 at::Tensor optional_tensor(const c10::IValue& arg);
+// Whether it is a real number far from any at which ATen would raise.
+bool is_moderate(const c10::IValue& number);
 bool is_wide_float(const at::Tensor& tensor);
 // Whether they have the same sizes and the same wide float type.
 bool alike(const at::Tensor& a, const at::Tensor& b);

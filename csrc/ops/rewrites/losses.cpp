@@ -78,8 +78,7 @@ bool record_binary_cross_entropy(const Call& call) {
       optional_tensor(call.args[2]).defined() ||
       (reduction != at::Reduction::Mean && reduction != at::Reduction::Sum))
     return false;
-  return holds_probabilities(call, 0) && holds_probabilities(call, 1) &&
-         record_parts(call, binary_cross_entropy);
+  return hold_probabilities(call, 2) && record_parts(call, binary_cross_entropy);
 }
 
 // The arguments of nll_loss: (self, target, weight, reduction, ignore_index).

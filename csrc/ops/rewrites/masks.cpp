@@ -22,7 +22,7 @@ Results select_in_place(const Tensor& self, const Tensor& mask, const Tensor& va
     const TraceLock lock;
     if (!can_select(self, mask, value)) return {};
   }
-  return {self.copy_(value.where(mask, self))};
+  return defer_masked_write(self, mask, value) ? Results{self} : Results{};
 }
 
 // (self, mask, value)
@@ -45,15 +45,29 @@ Results check(Arguments args) {
 
 }  // namespace
 
+bool defer_masked_write(const Tensor& target, const Tensor& mask, const Tensor& values) {
+  static const Operator& where = operator_named("aten::where", "self");
+  static const Operator& copy = operator_named("aten::copy_");
+  const Recording recording;
+  Outputs merged;
+  Outputs none;
+  return readable(target) && readable(mask) && readable(values) &&
+         where.record({mask, values, target}, merged) &&
+         copy.record({target, merged.front(), false}, none);
+}
+
+Tensor leading_mask(const Tensor& self, const c10::IValue& indices) {
+  const auto list = indices.toListRef();
+  const Tensor mask = list.size() == 1 ? optional_tensor(list[0]) : Tensor();
+  const bool leads = mask.defined() && mask.dim() > 0 && mask.dim() <= self.dim() &&
+                     mask.sizes() == self.sizes().slice(0, mask.dim());
+  return leads ? mask : Tensor();
+}
+
 Results put_by_mask(Arguments args) {
   const Tensor& self = args[0].toTensor();
-  const auto indices = args[1].toListRef();
-  const Tensor mask = indices.size() == 1 ? optional_tensor(indices[0]) : Tensor();
-  if (!mask.defined() || mask.dim() == 0 || mask.dim() > self.dim() ||
-      mask.sizes() != self.sizes().slice(0, mask.dim())) {
-    return {};
-  }
-  Tensor leading = mask;
+  Tensor leading = leading_mask(self, args[1]);
+  if (!leading.defined()) return {};
   while (leading.dim() < self.dim()) leading = leading.unsqueeze(-1);
   return select_in_place(self, leading, args[2].toTensor());
 }

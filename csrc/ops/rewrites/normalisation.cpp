@@ -338,6 +338,10 @@ void add_normalisation_decompositions(Handlers& handlers) {
       decomposed(layer_norm_backward, at_least<kLargeLayerNorm>);
   handlers["native_group_norm"] = decomposed(group_norm, at_least<kLargeImageNorm>);
   handlers["native_batch_norm"] = {record_batch_norm, at_least<kLargeFixedNorm>};
+  handlers["native_batch_norm"].also_writes = [](const Call& call) {
+    constexpr uint64_t kRunningStatistics = 0b11000;
+    return call.args[5].toBool() ? kRunningStatistics : 0;
+  };
   handlers["native_batch_norm_backward"] =
       decomposed(batch_norm_backward, at_least<kLargeImageNorm>);
 }

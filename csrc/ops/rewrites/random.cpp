@@ -28,11 +28,6 @@ std::span<T> elements_of(const at::Tensor& tensor) {
   return {tensor.mutable_data_ptr<T>(), static_cast<size_t>(tensor.numel())};
 }
 
-// Far from where ATen would raise.
-bool are_moderate(const Parameters& parameters) {
-  return std::ranges::all_of(parameters, [](double number) { return std::abs(number) < 1e30; });
-}
-
 struct Bernoulli {
   static constexpr const char* kRule = "dropout_mask";
   static Parameters example() { return {0.7}; }
@@ -114,13 +109,9 @@ bool fill_as(const Call& call, const Parameters& parameters, at::CPUGeneratorImp
     if (!readable(out) || !is_filled_in_order<Kind>(out) || must_match_eager_bits()) return false;
     static const bool usable = draws_like_eager<Kind, T>(call.op);
     if (!usable) return false;
-    ++counters().rewrites[Kind::kRule];
-    ++call.op.ran_at_once;
   }
   prepare_operands(call.op, {call.op, call.args});
-  Timer timer;
-  if (is_timing()) timer.start(call.op.time(Why::kNone));
-  Kind::draw(elements_of<T>(out), parameters, generator);
+  run_rewritten(call, Kind::kRule, [&] { Kind::draw(elements_of<T>(out), parameters, generator); });
   return true;
 }
 
@@ -136,7 +127,8 @@ bool fill(const Call& call) {
                                                             : call.args.back().toGenerator();
   c10::GeneratorImpl* impl = generator.unsafeGetGeneratorImpl();
   if (impl == nullptr || typeid(*impl) != typeid(at::CPUGeneratorImpl) ||
-      !are_moderate(parameters) || !Kind::accepts(parameters, out.scalar_type()))
+      !std::ranges::all_of(parameters, is_moderate) ||
+      !Kind::accepts(parameters, out.scalar_type()))
     return false;
   auto& twister = *static_cast<at::CPUGeneratorImpl*>(impl);
   return (out.scalar_type() == c10::kFloat && fill_as<Kind, float>(call, parameters, twister)) ||
@@ -175,7 +167,7 @@ bool record_coin_flips(const Call& call) {
       must_match_eager_bits() || settings().verify)
     return false;
   static const bool usable = flips_coins_like_eager();
-  return usable && holds_probabilities(call, 0) && record_parts(call, [](Arguments args) {
+  return usable && hold_probabilities(call, 1) && record_parts(call, [](Arguments args) {
            return Results{
                contiguous(flip_coins(args[0].toTensor(), args[1].toOptional<at::Generator>()))};
          });

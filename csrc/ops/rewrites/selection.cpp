@@ -39,17 +39,15 @@ bool record_selection(const Call& call, const Tensor& mask,
 
 bool record_masked_rows(const Call& call, const Tensor& mask) {
   const Tensor& self = call.tensor(0);
-  if (!is_plainly_laid_out(self) || mask.dim() > self.dim() ||
-      mask.sizes() != self.sizes().slice(0, mask.dim()))
-    return false;
-  return record_selection(call, mask, [&](const Tensor& positions) {
-    return self.flatten(0, mask.dim() - 1).index_select(0, positions);
-  });
+  return is_plainly_laid_out(self) && record_selection(call, mask, [&](const Tensor& positions) {
+           return self.flatten(0, mask.dim() - 1).index_select(0, positions);
+         });
 }
 
 // (self, mask)
 bool record_masked_select(const Call& call) {
-  return call.tensor(1).dim() == call.tensor(0).dim() && record_masked_rows(call, call.tensor(1));
+  return call.tensor(1).sizes() == call.tensor(0).sizes() &&
+         record_masked_rows(call, call.tensor(1));
 }
 
 // Eager's result lies column by column.
@@ -70,8 +68,7 @@ bool record_nonzero(const Call& call) {
 }  // namespace
 
 bool record_indexing_by_mask(const Call& call) {
-  const auto indices = call.args[1].toListRef();
-  const Tensor mask = indices.size() == 1 ? optional_tensor(indices[0]) : Tensor();
+  const Tensor mask = leading_mask(call.tensor(0), call.args[1]);
   return mask.defined() && record_masked_rows(call, mask);
 }
 

@@ -12,6 +12,7 @@
 #include "cpu/routines/table.h"
 #include "ops/capture.h"
 #include "ops/recording.h"
+#include "ops/rewrites/decompose.h"
 #include "tensor/lazy_impl.h"
 
 namespace torchy {
@@ -88,11 +89,10 @@ void coalesce(const Call& call, const SparseRows& rows) {
   call.finish(rows.with(indices.narrow(1, 0, distinct), values.narrow(0, 0, distinct), true));
 }
 
-// sparse_mask(table, mask). ATen multiplies by ones, which flushes denormals if that is switched
-// on.
+// sparse_mask(table, mask)
 void mask_rows(const Call& call, const SparseRows& rows) {
   const at::Tensor values = at::empty(rows.values.sizes(), c10::kFloat);
-  cpu::take_rows(call.tensor(0).const_data_ptr<float>(), rows.numbers(), rows.width, 1,
+  cpu::take_rows(call.tensor(0).const_data_ptr<float>(), rows.numbers(), rows.width,
                  values.mutable_data_ptr<float>());
   call.finish(rows.with(rows.indices.clone(), values, rows.impl.coalesced()));
 }
@@ -103,11 +103,6 @@ void add_rows(const Call& call, const SparseRows& rows) {
                    call.args[2].toScalar().toFloat(), rows.values.const_data_ptr<float>());
 }
 
-// Far from where ATen would raise.
-bool is_moderate_real(const c10::IValue& number) {
-  return number.isInt() || (number.isDouble() && std::abs(number.toDouble()) < 1e30);
-}
-
 constexpr std::array<SparseRule, 3> kSparseRules{{
     {"_coalesce", 0, [](const Call&, const SparseRows& rows) { return !rows.impl.coalesced(); },
      coalesce},
@@ -116,7 +111,7 @@ constexpr std::array<SparseRule, 3> kSparseRules{{
      mask_rows},
     {"add_.Tensor", 1,
      [](const Call& call, const SparseRows& rows) {
-       return rows.belong_to(call.tensor(0)) && is_moderate_real(call.args[2]);
+       return rows.belong_to(call.tensor(0)) && is_moderate(call.args[2]);
      },
      add_rows},
 }};
@@ -132,30 +127,20 @@ bool apply(const SparseRule& rule, const Call& call) {
   if (!rule.suits(call, rows)) return false;
   prepare_operands(call.op, {call.op, call.args});
   if (!rows.are_in_range()) return false;
-  {
-    const TraceLock lock;
-    ++counters().rewrites["sparse_rows"];
-    ++call.op.ran_at_once;
-  }
-  Timer timer;
-  if (is_timing()) timer.start(call.op.time(Why::kNone));
-  rule.run(call, rows);
+  run_rewritten(call, "sparse_rows", [&] { rule.run(call, rows); });
   return true;
 }
 
 }  // namespace
 
-Handler with_sparse_rows(std::string_view name, Handler dense) {
+void extend_to_sparse_rows(std::string_view name, Handler& handler) {
   const auto* rule = std::ranges::find(kSparseRules, name, &SparseRule::name);
-  if (rule == kSparseRules.end()) return dense;
-  Handler handler = dense;
+  if (rule == kSparseRules.end()) return;
   handler.also_takes = lists_many_rows;
-  handler.record = [rule, dense](const Call& call) {
-    const bool sparse =
-        call.tensor(0).is_sparse() || call.tensor(rule->sparse_argument).is_sparse();
-    return sparse ? apply(*rule, call) : dense && dense(call);
+  const auto is_sparse = [rule](const Call& call) {
+    return call.tensor(0).is_sparse() || call.tensor(rule->sparse_argument).is_sparse();
   };
-  return handler;
+  handler.divert(is_sparse, [rule](const Call& call) { return apply(*rule, call); });
 }
 
 }  // namespace torchy

@@ -6,7 +6,7 @@
 
 namespace torchy {
 
-// An op's handler, extended to the sparse gradient of an embedding if optimizers call it on one.
-Handler with_sparse_rows(std::string_view name, Handler dense);
+// Lets an op's handler take the sparse gradient of an embedding, if optimizers call it on one.
+void extend_to_sparse_rows(std::string_view name, Handler& handler);
 
 }  // namespace torchy

@@ -33,11 +33,14 @@ bool is_box_filter(Arguments args) {
   });
 }
 
+at::Tensor padded(const at::Tensor& images, const c10::IValue& padding) {
+  const auto [above, beside] = cpu::pair_of(padding);
+  return above + beside > 0 ? at::constant_pad_nd(images, {beside, beside, above, above}) : images;
+}
+
 Results box_filter(Arguments args) {
   const auto [height, width] = cpu::pair_of(args[1]);
-  const auto [above, beside] = cpu::pair_of(args[3]);
-  at::Tensor x = args[0].toTensor();
-  if (above + beside > 0) x = at::constant_pad_nd(x, {beside, beside, above, above});
+  const at::Tensor x = padded(args[0].toTensor(), args[3]);
   at::Tensor total;
   for (int64_t row = 0; row < height; ++row) {
     for (int64_t column = 0; column < width; ++column) {
@@ -61,8 +64,7 @@ Results patches(Arguments args) {
   if (x.dim() != 4 || x.numel() < kLargeDomain || !x.is_floating_point() || !is_plain(args[1], 1) ||
       !is_plain(args[2], 1) || !is_plain(args[3], 0) || !is_plain(args[4], 1))
     return {};
-  const auto [above, beside] = cpu::pair_of(args[3]);
-  if (above + beside > 0) x = at::constant_pad_nd(x, {beside, beside, above, above});
+  x = padded(x, args[3]);
   for (const int axis : {0, 1}) {
     const int64_t dilation = cpu::setting(args[2], axis);
     const int64_t span = (cpu::setting(args[1], axis) - 1) * dilation + 1;
@@ -79,12 +81,12 @@ void add_window_decompositions(Handlers& handlers) {
   handlers["im2col"] = [](const Call& call) {
     return !must_match_eager_bits() && record_parts(call, patches);
   };
-  Handler& handler = handlers.at("avg_pool2d");
-  handler.only_defers = false;
-  handler.record = [whole = handler.record](const Call& call) {
-    const bool in_parts = uses_own_arithmetic(/*large=*/true) && is_box_filter(call.args);
-    return in_parts ? record_parts(call, box_filter) : whole(call);
-  };
+  handlers.at("avg_pool2d")
+      .divert(
+          [](const Call& call) {
+            return uses_own_arithmetic(/*large=*/true) && is_box_filter(call.args);
+          },
+          [](const Call& call) { return record_parts(call, box_filter); });
 }
 
 }  // namespace torchy

@@ -107,6 +107,31 @@ def case_extremes_name_their_own_zeros():
     return [values.signbit() for values in (*found, *x.aminmax(dim=1))]
 
 
+def case_attention_whose_output_is_changed_before_backward():
+    leaves = [rand(2, 4, 48, 32, seed=seed).requires_grad_() for seed in range(3)]
+    out = F.scaled_dot_product_attention(*leaves)
+    out.data.fill_(-1)
+    return torch.autograd.grad(out.sum(), leaves)
+
+
+def case_attention_gradients_by_chunks_of_keys():
+    """As in ring attention, each chunk is given the output and logsumexp of the whole."""
+    aten = torch.ops.aten
+    grad, query, key, value = (rand(2, 4, 96, 32, seed=seed) for seed in range(4))
+    whole = aten._scaled_dot_product_flash_attention_for_cpu(query, key, value)
+    backward = aten._scaled_dot_product_flash_attention_for_cpu_backward
+    chunks = zip(key.chunk(2, 2), value.chunk(2, 2), strict=True)
+    return [backward(grad, query, *chunk, *whole, 0.0, False) for chunk in chunks]
+
+
+def case_attention_gradients_of_rows_that_a_finite_mask_hides():
+    leaves = [rand(2, 4, 48, 32, seed=seed).requires_grad_() for seed in range(3)]
+    mask = torch.zeros(48, 48)
+    mask[:5] = torch.finfo(mask.dtype).min
+    out = F.scaled_dot_product_attention(*leaves, mask)
+    return torch.autograd.grad(out, leaves, rand(*out.shape, seed=3))
+
+
 def case_attention_with_a_scale_that_is_not_positive():
     query, key, value = (rand(2, 4, 48, 32, seed=seed) for seed in range(3))
     return [

@@ -233,6 +233,13 @@ def case_copy_on_write_survives_being_read():
     return doubled, shared, later, x
 
 
+def case_batch_norm_parts_copy_on_write_statistics():
+    mean, variance = torch.zeros(16), torch.ones(16)
+    twins = torch._lazy_clone(mean), torch._lazy_clone(variance)
+    nn.functional.batch_norm(rand(8, 16, 64, 64) + 1, *twins, training=True)
+    return mean, variance, twins
+
+
 def case_plain_tensor_takes_a_result_as_data():
     plain, parameter = rand(N), nn.Parameter(rand(N, seed=1))
     result = plain * 2 + 1

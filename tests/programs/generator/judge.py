@@ -67,12 +67,22 @@ def _log_softmax(x, dim, _half_to_float):
     return x - x.logsumexp(dim, keepdim=True)
 
 
+def _softmax_backward(grad, output, dim, _input_dtype):
+    return output * (grad - (grad * output).sum(dim, keepdim=True))
+
+
+def _log_softmax_backward(grad, output, dim, _input_dtype):
+    return grad - output.exp() * grad.sum(dim, keepdim=True)
+
+
 # Eager adds these up one term after another, even in float64. Its sum() adds in cascades.
 ACCURATE_FORMS = {
     torch.ops.aten.linalg_vector_norm.default: _norm,
     torch.ops.aten.var.correction: _variance,
     torch.ops.aten._log_softmax.default: _log_softmax,
     torch.ops.aten._softmax.default: lambda *arguments: _log_softmax(*arguments).exp(),
+    torch.ops.aten._softmax_backward_data.default: _softmax_backward,
+    torch.ops.aten._log_softmax_backward_data.default: _log_softmax_backward,
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 
-from torchy.compiler.vector import Value
+from torchy.compiler.vector import Value, mask_as_integer
 
 _PATCH = """define internal {vector} @{name}({vector} %fast, i64 %mask, {parameters}) nounwind {{
   %none = icmp eq i64 %mask, 0
@@ -167,7 +167,7 @@ def _patch(function: str, text: str, rare: Value, fast: Value, operands: Sequenc
     )
     builder.declarations.update((text, patch, *_INTRINSICS))
 
-    mask = builder.assign(f"bitcast {rare.typed} to i{rare.lanes}")
+    mask = builder.assign(mask_as_integer(rare))
     if rare.lanes < 64:
         mask = builder.assign(f"zext i{rare.lanes} {mask} to i64")
     passed = ", ".join(operand.typed for operand in operands)
