@@ -4,6 +4,8 @@ Each mode runs in a process of its own, and the processes take turns at blocks o
 A speed-up is the median, over the turns, of eager's time divided by the mode's. `first` is the
 time of the first three steps, whose results must agree with eager's; Torchy starts with an empty
 kernel cache. `frozen` is torch.compile with Inductor's weight freezing, for inference only.
+`peer` is `frozen` for inference and `compile` otherwise. `baseline` is the Torchy that is built in
+the checkout that --baseline names.
 """
 
 import argparse
@@ -26,23 +28,28 @@ from benchmarks import catalog, summary
 from benchmarks.catalog import Workload
 from benchmarks.processes import peak_megabytes, steady_malloc
 
-MODES = ("torchy", "compile", "frozen")
+MODES = ("torchy", "compile", "frozen", "peer")
 CHECKED_STEPS = 3
 BLOCK_SECONDS = 0.25
 WARM_BLOCKS = 3
 TOLERANCE = 1e-3
-PATIENCE_SECONDS = 240
+PATIENCE_SECONDS = 200
 
 Figures = dict[str, Any]
 
 
-def serve(pipe: Connection, mode: str, workload: Workload, cache: str) -> None:
+def serve(
+    pipe: Connection, mode: str, workload: Workload, cache: str, baseline: Path | None
+) -> None:
     """Build one workload, send its first results, then time as many steps as asked."""
-    os.environ["TORCHY_CACHE_DIR"] = cache
+    os.environ["TORCHY_CACHE_DIR"] = os.path.join(cache, mode)
+    if mode == "baseline":
+        sys.path.insert(0, str(baseline))
     import torch
 
     try:
-        flush = importlib.import_module("torchy").flush if mode == "torchy" else lambda: None
+        lazy = mode in ("torchy", "baseline")
+        flush = importlib.import_module("torchy").flush if lazy else lambda: None
         if mode in ("compile", "frozen"):
             from torch._inductor import config
 
@@ -75,10 +82,11 @@ def serve(pipe: Connection, mode: str, workload: Workload, cache: str) -> None:
 class Worker:
     """One mode's process. After a failure it keeps the reason and answers None."""
 
-    def __init__(self, mode: str, workload: Workload, cache: str) -> None:
+    def __init__(self, mode: str, workload: Workload, cache: str, baseline: Path | None) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, other_end = context.Pipe()
-        self.process = context.Process(target=serve, args=(other_end, mode, workload, cache))
+        arguments = other_end, mode, workload, cache, baseline
+        self.process = context.Process(target=serve, args=arguments)
         self.process.start()
         other_end.close()
         self.error: str | None = None
@@ -117,9 +125,11 @@ def worst_error(want: list[np.ndarray], got: list[np.ndarray]) -> float:
     return max(errors)
 
 
-def measure(workload: Workload, modes: list[str], turns: int) -> dict[str, Figures]:
+def measure(
+    workload: Workload, modes: list[str], turns: int, baseline: Path | None = None
+) -> dict[str, Figures]:
     with tempfile.TemporaryDirectory() as cache:
-        workers = {mode: Worker(mode, workload, cache) for mode in ["eager", *modes]}
+        workers = {mode: Worker(mode, workload, cache, baseline) for mode in ["eager", *modes]}
         eager = workers["eager"]
         probes = {mode: worker.ask(2) for mode, worker in workers.items()}
         count = max(1, round(BLOCK_SECONDS / (probes["eager"] or 1)))
@@ -161,10 +171,23 @@ def parse_modes(text: str) -> list[str]:
     return modes
 
 
+def parse_checkout(text: str) -> Path:
+    if not any(Path(text).glob("torchy/_C.*.so")):
+        raise argparse.ArgumentTypeError(f"no Torchy is built in {text}")
+    return Path(text).resolve()
+
+
+def modes_for(workload: Workload, asked: list[str]) -> list[str]:
+    peer = "frozen" if workload.group == "inference" else "compile"
+    modes = dict.fromkeys(peer if mode == "peer" else mode for mode in asked)
+    return [mode for mode in modes if mode != "frozen" or mode == peer]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of names such as arrays.nbody")
     parser.add_argument("--modes", type=parse_modes, default=["torchy"], help=",".join(MODES))
+    parser.add_argument("--baseline", type=parse_checkout, help="another checkout to time as well")
     parser.add_argument("--turns", type=int, default=7, help="timed blocks per mode")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     parser.add_argument(
@@ -178,8 +201,8 @@ def main() -> int:
 
     table = {}
     for workload in catalog.find(args.names):
-        modes = [mode for mode in args.modes if mode != "frozen" or workload.group == "inference"]
-        row = table[workload.label] = measure(workload, modes, args.turns)
+        modes = modes_for(workload, args.modes) + ["baseline"] * bool(args.baseline)
+        row = table[workload.label] = measure(workload, modes, args.turns, args.baseline)
         columns = " | ".join(describe(mode, figures) for mode, figures in row.items())
         print(f"{workload.label}: {columns}", flush=True)
         if args.json:
