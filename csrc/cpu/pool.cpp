@@ -13,7 +13,6 @@
 namespace torchy::cpu {
 namespace {
 
-constexpr size_t kSmallestPooled = size_t{128} << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kPage = 4096;
 constexpr size_t kMostIdleBlocks = 512;
@@ -41,21 +40,20 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t nbyt
 }
 
 // A deleter is given nothing but the address, so each size has its own.
-template <size_t kBytes>
+template <size_t kClass>
 void release_small(void* data) {
   c10::profiledCPUMemoryReporter().Delete(data);
-  small_blocks::give_back(data, kBytes);
+  small_blocks::give_back(data, small_blocks::size_of(kClass));
 }
 
-constexpr std::array<c10::DeleterFnPtr, 5> kSmallDeleters{release_small<64>, release_small<128>,
-                                                          release_small<256>, release_small<512>,
-                                                          release_small<1024>};
+constexpr auto kSmallDeleters = []<size_t... kClass>(std::index_sequence<kClass...>) {
+  return std::array<c10::DeleterFnPtr, sizeof...(kClass)>{release_small<kClass>...};
+}(std::make_index_sequence<small_blocks::kClasses>());
 
 c10::DataPtr allocate_small(size_t nbytes) {
-  const size_t size = std::bit_width((nbytes - 1) / small_blocks::kStep);
-  void* data = small_blocks::take(small_blocks::kStep << size);
+  void* data = small_blocks::take(nbytes);
   c10::profiledCPUMemoryReporter().New(data, nbytes);
-  return {data, data, kSmallDeleters[size], c10::Device(c10::kCPU)};
+  return {data, data, kSmallDeleters[small_blocks::class_of(nbytes)], c10::Device(c10::kCPU)};
 }
 
 }  // namespace
@@ -67,7 +65,7 @@ Pool::Pool() {
 
 c10::DataPtr Pool::allocate(size_t nbytes) {
   if (nbytes > 0 && nbytes <= small_blocks::kLargest) return allocate_small(nbytes);
-  const bool pooled = nbytes >= kSmallestPooled && limit_ > 0 && nbytes < (size_t{1} << 46);
+  const bool pooled = nbytes > 0 && limit_ > 0 && nbytes < (size_t{1} << 46);
   void* data = pooled ? take(nbytes) : nullptr;
   if (data == nullptr) data = c10::alloc_cpu(nbytes);  // Raises eager's error if it must.
   c10::profiledCPUMemoryReporter().New(data, nbytes);
@@ -175,7 +173,8 @@ bool Pool::map(size_t capacity, Block& block) {
 
 bool is_heap_memory(const c10::DataPtr& memory) {
   const c10::DeleterFnPtr deleter = memory.get_deleter();
-  return std::ranges::count(kSmallDeleters, deleter) > 0 || deleter == only_pool->raw_deleter() ||
+  return deleter == only_pool->raw_deleter() ||
+         std::ranges::find(kSmallDeleters, deleter) != kSmallDeleters.end() ||
          predates_pool(memory);
 }
 

@@ -11,7 +11,7 @@
 
 #include "core/layout.h"
 #include "core/provenance.h"
-#include "core/recycled.h"
+#include "core/small_blocks.h"
 #include "graph/op.h"
 #include "graph/signature.h"
 
@@ -32,7 +32,7 @@ struct Memory {
 
 // One version of one storage, or a temporary. It is written once, so the trace is functional.
 // It is live while it is a cell's pending version, has users, or is held by a step.
-struct Value : Recycled<Value> {
+struct Value : InSmallBlocks {
   int64_t nbytes = 0;
   Node* producer = nullptr;  // Null once it is stored.
   Memory memory;
@@ -82,7 +82,7 @@ struct SliceTotal {
 };
 
 // One recorded op.
-struct Node : Recycled<Node> {
+struct Node : InSmallBlocks {
   NodeKind kind;
   const Op* op;                           // What replay calls,
   c10::SmallVector<c10::IValue, 4> args;  // with these arguments, in which

@@ -18,8 +18,9 @@ constexpr int64_t kMaxLibraryBytes = int64_t{64} << 20;
 constexpr int64_t kMaxRetainedBytes = int64_t{64} << 20;
 // An audit walks the trace, which takes far less time than computing this many bytes.
 constexpr int64_t kBytesPerAudit = int64_t{4} << 20;
-// Every so many ops there is an audit anyway. It finds deaths that nothing reported, and runs what
-// has waited since the last while it retains this much, and this many times its own size.
+// There is an audit anyway after this many ops more than it would walk. It finds deaths that
+// nothing reported, and runs what has waited since the last while it retains this much, and this
+// many times its own size.
 constexpr int kOpsPerReview = 1024;
 constexpr int64_t kLargeInputBytes = int64_t{1} << 20;
 constexpr int64_t kLargeInputRatio = 8;
@@ -40,6 +41,10 @@ Account& open_account() {
   own.account->in_use = true;
   thread_local const Closer closer;
   return *own.account;
+}
+
+bool review_is_due(const Account& account) {
+  return own.ops_since_review >= kOpsPerReview + account.ops;
 }
 
 bool trace_is_full(const Account& account, bool allocating) {
@@ -114,16 +119,16 @@ void run_limit_flush(c10::function_ref<void(Flush&)> work) {
 
 bool limits_are_due(bool allocating) {
   const Account* account = own.account;
-  return account != nullptr && account->ops > 0 &&
-         (++own.ops_since_review >= kOpsPerReview || trace_is_full(*account, allocating) ||
-          audit_is_due(*account));
+  if (account == nullptr || account->ops <= 0) return false;
+  ++own.ops_since_review;
+  return review_is_due(*account) || trace_is_full(*account, allocating) || audit_is_due(*account);
 }
 
 void enforce_limits(bool allocating) {
   // An outer scope would not expect the lock to be let go.
   if (this_thread.lock_depth > 1) return;
   Account& account = own_account();
-  const bool review = own.ops_since_review >= kOpsPerReview;
+  const bool review = review_is_due(account);
   if (review) own.ops_since_review = 0;
   run_limit_flush([&](Flush& flush) {
     if (trace_is_full(account, allocating)) shorten_trace(flush, account);
