@@ -13,7 +13,13 @@
 // A call is large once ATen would take about ten microseconds, which hides the cost of a flush.
 namespace torchy {
 
-constexpr bool is_large_pointwise(int64_t elements) { return elements >= 8192; }
+// A column, as `keepdim` leaves, lies between two passes over its rows, which ATen's op would part.
+constexpr bool is_large_pointwise(int64_t elements, bool is_column) {
+  return elements >= (is_column ? 128 : 8192);
+}
+inline bool is_large_pointwise(const Layout& result) {
+  return is_large_pointwise(result.numel(), result.rank() > 0 && result.sizes.back() == 1);
+}
 
 // ATen is slow to start each result.
 constexpr bool is_large_reduction(int64_t elements, int64_t results) {

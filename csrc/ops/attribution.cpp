@@ -34,7 +34,7 @@ bool has_routine(const Handler& handler) {
 }
 
 bool is_large_enough(const Handler& handler, const Operands& operands) {
-  if (handler.broadcasts) return is_large_pointwise(operands.broadcast_elements());
+  if (handler.broadcasts) return operands.make_large_pointwise();
   return has_routine(handler) ? handler.may_round(operands)
                               : operands.most_elements() >= handler.always_deferred_from;
 }

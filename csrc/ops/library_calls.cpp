@@ -309,9 +309,9 @@ void add_library_handlers(Handlers& handlers) {
     handlers[name] = only_deferring(learnt(through_aten));
   }
   for (const char* name :
-       {"_fft_c2c", "_fft_c2r", "_fft_r2c", "grid_sampler_2d_backward", "huber_loss_backward",
-        "logcumsumexp", "upsample_bicubic2d_backward", "upsample_linear1d_backward",
-        "upsample_nearest1d", "upsample_nearest3d", "upsample_trilinear3d_backward"}) {
+       {"_fft_c2c", "_fft_c2r", "_fft_r2c", "huber_loss_backward", "upsample_bicubic2d_backward",
+        "upsample_linear1d_backward", "upsample_nearest1d", "upsample_nearest3d",
+        "upsample_trilinear3d_backward"}) {
     handlers[name] = only_deferring(if_worthwhile(learnt(through_aten)));
   }
   for (const char* name : {"max_pool2d_with_indices_backward", "max_pool3d_with_indices",

@@ -1,5 +1,6 @@
 #include "ops/operands.h"
 
+#include "cost/arithmetic.h"
 #include "ops/operator.h"
 #include "ops/strides.h"
 #include "tensor/lazy_impl.h"
@@ -7,7 +8,7 @@
 namespace torchy {
 
 Operands::Operands(const Operator& op, std::span<const c10::IValue> args) {
-  for (size_t index = 0; index < args.size(); ++index) add(args[index], op.writes(index));
+  for (size_t index = 0; index < args.size(); ++index) add(args[index], op.writes(index, args));
 }
 
 void Operands::add(const c10::IValue& arg, bool written) {
@@ -44,6 +45,13 @@ int64_t Operands::broadcast_elements() const {
   double elements = 1;
   for (const int64_t size : sizes) elements *= static_cast<double>(size);
   return static_cast<int64_t>(std::min(elements, 0x1p62));
+}
+
+bool Operands::make_large_pointwise() const {
+  const auto is_column = [](const Tensor& one) {
+    return one.impl->dim() == 0 || one.impl->sizes().back() == 1;
+  };
+  return is_large_pointwise(broadcast_elements(), std::ranges::all_of(tensors, is_column));
 }
 
 }  // namespace torchy

@@ -40,6 +40,7 @@ struct Operands {
   int64_t most_elements() const;
   // Those of the shape that they all broadcast to, if they do.
   int64_t broadcast_elements() const;
+  bool make_large_pointwise() const;
 };
 
 }  // namespace torchy

@@ -51,7 +51,8 @@ struct Handler {
   bool only_defers = false;                   // ATen computes it, whatever the arguments.
   Operands::TensorTest also_takes = nullptr;  // Besides plain CPU tensors.
   int64_t always_deferred_from = kAlwaysDeferred;  // Elements.
-  uint64_t (*also_writes)(const Call&) = nullptr;  // Arguments that the schema does not admit to.
+  // Whether a call writes an argument that the schema does not admit to. Such an op must be boxed.
+  bool (*also_writes)(size_t argument, std::span<const c10::IValue> args) = nullptr;
 
   Handler() = default;
   template <std::invocable<const Call&> Function>
@@ -102,6 +103,10 @@ struct Operator : Op {
   // Offers its handler a call that another handler has made up.
   bool record(std::initializer_list<c10::IValue> args, Outputs& results) const;
   bool writes(size_t argument) const { return argument < 64 && ((written >> argument) & 1U) != 0; }
+  bool writes(size_t argument, std::span<const c10::IValue> args) const {
+    return writes(argument) ||
+           (handler.also_writes != nullptr && handler.also_writes(argument, args));
+  }
 };
 
 // Both take the TraceLock and search by name, so keep what they return: it lives for ever.

@@ -145,7 +145,7 @@ class PointwiseForm {
                                                        strides_of(args, sizes, *signature)};
       if (target != nullptr && !writable(*target, layout, inputs)) return false;
       const Arithmetic arithmetic =
-          arithmetic_of(is_exact(*signature, inputs, layout), is_large_pointwise(layout.numel()));
+          arithmetic_of(is_exact(*signature, inputs, layout), is_large_pointwise(layout));
       // With other strides eager may take its scalar loop, which rounds differently.
       if (form_ == kOut && arithmetic == Arithmetic::kAten &&
           layout.strides != strides_of(args, sizes, *signature))
@@ -297,9 +297,7 @@ bool record_zero(const Call& call) {
   return fill.record({call.args[0], 0}, call.results);
 }
 
-bool may_round(const Operands& operands) {
-  return is_large_pointwise(operands.broadcast_elements());
-}
+bool may_round(const Operands& operands) { return operands.make_large_pointwise(); }
 
 bool may_round_if_scaled(const Operands& operands) {
   return operands.scaled && may_round(operands);

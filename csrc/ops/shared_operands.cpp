@@ -54,11 +54,6 @@ at::Tensor stand_in_for(const at::Tensor& tensor) {
   return stand_in;
 }
 
-bool writes(const Call& call, size_t index) {
-  const auto also = call.op.handler.also_writes;
-  return call.op.writes(index) || (also != nullptr && ((also(call) >> index) & 1U) != 0);
-}
-
 // The arguments that need stand-ins, one bit each. None if the call could not be recorded anyway.
 uint64_t arguments_out_of_reach(const Call& call) {
   const TraceLock lock;
@@ -68,22 +63,19 @@ uint64_t arguments_out_of_reach(const Call& call) {
     const at::Tensor& tensor = call.tensor(index);
     if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) continue;
     if (!is_traceable(tensor, Numbers::kAny)) return 0;
-    set |= uint64_t{writes(call, index) || is_shared(cell_of(tensor))} << index;
+    set |= uint64_t{call.op.writes(index, call.args) || is_shared(cell_of(tensor))} << index;
   }
   return set;
 }
 
 }  // namespace
 
-bool record_on_shared_memory(const Call& call, const Operands& declared) {
+bool record_on_shared_memory(const Call& call, const Operands& operands) {
   const Handler& handler = call.op.handler;
-  if (handler.may_round == nullptr || !uses_own_arithmetic(handler.may_round(declared)))
+  if (handler.may_round == nullptr || !uses_own_arithmetic(handler.may_round(operands)))
     return false;
   const uint64_t out_of_reach = arguments_out_of_reach(call);
   if (out_of_reach == 0) return false;
-  Operands operands;
-  for (size_t index = 0; index < call.args.size(); ++index)
-    operands.add(call.args[index], writes(call, index));
   prepare_operands(call.op, operands);
   for (const auto [impl, written] : operands.tensors) {
     const c10::Storage& storage = impl->unsafe_storage();

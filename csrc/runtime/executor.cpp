@@ -123,8 +123,8 @@ std::shared_ptr<cpu::Packed> packed_weight_of(const Node& node, Routine::Argumen
 Why why_replayed(const Node& node) {
   if (node.kind == NodeKind::kLibrary) return node.provenance.why;
   if (must_match_eager_bits()) return why_eager_bits();
-  return node.opaque() || !is_large_pointwise(node.iteration_space().numel()) ? Why::kTooSmall
-                                                                              : Why::kNotCompiled;
+  return node.opaque() || !is_large_pointwise(node.iteration_space()) ? Why::kTooSmall
+                                                                      : Why::kNotCompiled;
 }
 
 }  // namespace
@@ -168,9 +168,9 @@ Runner::Launched Executor::launch(Group& group) {
   return Launched::kDone;
 }
 
-void Executor::repeat(const Cone& cone) {
+void Executor::repeat(const Cone& cone, const Node& last) {
   if (!may_fuse()) return;
-  planner_.repeat(cone, [&](const Group& group, const CompiledGroup& code) {
+  planner_.repeat(cone, last, [&](const Group& group, const CompiledGroup& code) {
     run_kernels(group, code);
     between_steps();
   });

@@ -14,7 +14,7 @@ class Executor final : public Runner {
   Executor(const Demand& demand, FlushRecord& record, Signals& signals);
 
   Launched launch(Group& group) override;
-  void repeat(const Cone& cone) override;
+  void repeat(const Cone& cone, const Node& last) override;
   void remember() override { planner_.remember(); }
   void replay(Node& node) override;
   void call_library(const Group& group) override;

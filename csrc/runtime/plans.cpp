@@ -99,7 +99,7 @@ bool Planner::holds(const Plan::Entry& step, const Group& group) const {
          readers_of_unstored(group) == step.guard.readers;
 }
 
-void Planner::repeat(const Cone& cone, Run run) {
+void Planner::repeat(const Cone& cone, const Node& last, Run run) {
   noted_.reset();
   describe(cone);
   if (cache_.plans.size() >= kMaxPlans || cache_.instructions >= kMaxPlannedInstructions)
@@ -122,19 +122,22 @@ void Planner::repeat(const Cone& cone, Run run) {
     run(group, *step.code);
   }
   // Another thread got in the way, either now or as the plan was noted.
-  if (!nodes_.back()->retired) cache_.plans[hash] = nullptr;
+  if (!last.retired) cache_.plans[hash] = nullptr;
 }
 
 void Planner::note(const Group& group, std::shared_ptr<const CompiledGroup> code) {
   if (!noted_) return;
   bool inside = true;
-  const auto position = [&](const auto& all, const void* one) {
-    const auto found = std::ranges::find(all, one);
-    inside = inside && found != all.end();
-    return static_cast<int>(found - all.begin());
+  const auto of_node = [&](const Node* node) {
+    const auto found = std::ranges::lower_bound(nodes_, node->order, {}, &Node::order);
+    inside = inside && found != nodes_.end() && *found == node;
+    return static_cast<int>(found - nodes_.begin());
   };
-  const auto of_node = [&](const Node* node) { return position(nodes_, node); };
-  const auto of_value = [&](const Value* value) { return position(values_, value); };
+  const auto of_value = [&](const Value* value) {
+    const auto found = std::ranges::find(values_, value);
+    inside = inside && found != values_.end();
+    return static_cast<int>(found - values_.begin());
+  };
   Plan::Entry& step = noted_->steps.emplace_back();
   step.code = std::move(code);
   translate(group, step.bindings, of_node, of_value);

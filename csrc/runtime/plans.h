@@ -51,8 +51,9 @@ class Planner {
 
   Planner(PlanCache& cache, const Demand& demand) : cache_(cache), demand_(demand) {}
 
-  // Runs the cone's plan for as long as that holds, or else starts noting one.
-  void repeat(const Cone& cone, Run run);
+  // Runs the cone's plan for as long as that holds, or else starts noting one. A whole plan stores
+  // `last`.
+  void repeat(const Cone& cone, const Node& last, Run run);
   // Whether the cone would need no scheduling next time, if every step were a kernel.
   bool seen_before() const { return seen_before_; }
   // Call it before the step runs.

@@ -156,7 +156,9 @@ void verify(c10::ArrayRef<Destination> results, const Overwritten& overwritten) 
   }
   for (const auto& [value, copy] : overwritten) data[value] = copy.get();
   const auto data_of = [&](const Value& value) {
-    return value.pending() || data.contains(&value) ? data.at(&value) : value.memory.data;
+    const auto found = data.find(&value);
+    TORCH_INTERNAL_ASSERT(found != data.end() || !value.pending());
+    return found != data.end() ? found->second : value.memory.data;
   };
   const Cone cone(values);
   std::string ops;

@@ -63,15 +63,21 @@ class Scheduler {
     if (demand_.eager_bits) replay(cone_to_replay(values));
     const Cone cone(values);
     const Scoped<const Cone*> scope(demand_.needed, &cone);
-    if (store_in_program_order(cone)) return store_together(values, Cone(values));
-    store_together(values, cone);
+    ChainCutter cutter(cone);
+    const auto take_steps = [&] { return store_in_program_order(cone, cutter); };
+    if (is_plannable(cone)) return store_by_plan(values, cone, cone, take_steps);
+    if (std::ranges::none_of(cone, &Node::opaque)) {
+      const Cone wider = with_siblings(cone, demand_.last_order);
+      if (is_plannable(wider)) return store_by_plan(values, cone, wider, take_steps);
+    }
+    if (take_steps()) return store_together(values, Cone(values));
+    store_latest_first(values);
   }
 
  private:
   // Runs the opaque nodes, and cuts long chains. Returns whether that took any step.
-  bool store_in_program_order(const Cone& cone) {
+  bool store_in_program_order(const Cone& cone, ChainCutter& cutter) {
     bool stepped = false;
-    ChainCutter cutter(cone);
     for (size_t at = 0; at < cone.size(); ++at) {
       const Node& node = *cone.nodes()[at];
       if (node.retired) continue;
@@ -101,20 +107,32 @@ class Scheduler {
   }
 
   void store_together(c10::ArrayRef<Value*> values, const Cone& cone) {
-    if (cone.size() == 0) return;
-    const auto alone = [&](const Node* node) { return stands_alone(*node, cone); };
-    const bool plannable = !demand_.store_everything && std::ranges::all_of(cone, alone);
-    if (plannable) guarded(*cone.nodes().back(), [&] { runner_.repeat(cone); });
+    is_plannable(cone) ? store_by_plan(values, cone, cone) : store_latest_first(values);
+  }
 
-    // A plannable cone takes in no siblings from outside, so that it alone decides its kernels.
-    const Scoped<const Cone*> scope(demand_.needed, plannable ? &cone : demand_.needed);
+  bool is_plannable(const Cone& cone) const {
+    const auto alone = [&](const Node* node) { return stands_alone(*node, cone); };
+    return cone.size() > 0 && !demand_.store_everything && std::ranges::all_of(cone, alone);
+  }
+
+  // The planned cone holds the other and its siblings. It alone decides their kernels.
+  void store_by_plan(c10::ArrayRef<Value*> values, const Cone& cone, const Cone& planned,
+                     c10::function_ref<bool()> cut_chains = {}) {
+    Node& last = *cone.nodes().back();
+    guarded(last, [&] { runner_.repeat(planned, last); });
+    const Scoped<const Cone*> scope(demand_.needed, &cone);
+    if (cut_chains && std::ranges::any_of(values, &Value::pending)) cut_chains();
+    store_latest_first(values);
+    runner_.remember();
+  }
+
+  // The latest may absorb the others.
+  void store_latest_first(c10::ArrayRef<Value*> values) {
     Values rest;
     std::ranges::copy_if(values, std::back_inserter(rest), &Value::pending);
-    // The latest go first, since they may absorb the others.
     std::ranges::sort(rest, {}, [](const Value* value) { return value->producer->order; });
     std::ranges::reverse(rest);
     for (Value* value : rest) store(value);
-    if (plannable) runner_.remember();
   }
 
   void store(Value* target) {

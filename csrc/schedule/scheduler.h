@@ -31,9 +31,9 @@ class Runner {
   virtual ~Runner() = default;
 
   virtual Launched launch(Group& group) = 0;
-  // Brackets the steps for a cone that stands alone. repeat() may run all those of an equal cone
-  // that came before, or the first few of them.
-  virtual void repeat(const Cone& /*cone*/) {}
+  // Brackets the steps for a cone that stands alone, as far as its node `last`. repeat() may run
+  // all those of an equal cone that came before, or the first few of them.
+  virtual void repeat(const Cone& /*cone*/, const Node& /*last*/) {}
   virtual void remember() {}
   // For these two, every source is stored.
   virtual void replay(Node& node) = 0;

@@ -33,6 +33,8 @@ def batch_norm(x, training):
 IMAGE_OPS = {
     "tanh": torch.tanh,
     "small_sigmoid": lambda x: x[0, :, :5].sigmoid(),
+    "column": lambda x: x[0, :, :20].reshape(-1, 40)[:, :1].sigmoid(),
+    "logcumsumexp": lambda x: x.logcumsumexp(1),
     "scaled_broadcast": lambda x: x.add(weight(36, 1), alpha=3.3)[..., :7].sub(1.7, alpha=0.3),
     "sum": torch.sum,
     "sum_of_channels": lambda x: x.sum(1),

@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from support.runtime import assert_like_eager, counter, flushes, left_to_aten, start_counting
 from support.values import rand, whole
 
+import torchy
+
 needs_microkernels = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
     reason="the library routines are off on this CPU",
@@ -25,6 +27,25 @@ def test_scans_keep_eagers_bits(scan, dim, dtype, auto):
     for _ in range(2):  # The first call of a shape is ATen's.
         assert_like_eager(program, auto, exact=True)
     assert counter("rewrites")["scan"] == 1
+
+
+@pytest.mark.parametrize("dim", [0, 1, -1])
+@pytest.mark.parametrize("spread", [1, 200])
+def test_logcumsumexp_is_a_scan(spread, dim, auto):
+    def program():
+        x = rand(7, 31, 601) * spread
+        x[0, :2, :9], x[3, 4, 5], x[5:, 4:6, 9:11] = -torch.inf, torch.nan, torch.inf
+        return x.logcumsumexp(dim)
+
+    assert_like_eager(program, auto, tolerance=2e-7)
+    assert counter("rewrites")["scan"] == 1
+
+
+def test_logcumsumexp_keeps_terms_far_below_a_zero(auto):
+    x = torch.zeros(600, 2)
+    x[:, 1] = -torch.linspace(5, 80, 600)
+    want = x[:, 1].double().exp().log1p().float()
+    torch.testing.assert_close(x.logcumsumexp(1)[:, 1], want, rtol=2e-7, atol=0)
 
 
 @needs_microkernels
@@ -89,6 +110,19 @@ def test_one_image_is_sampled_with_eagers_bits(mode, auto):
     assert_like_eager(program, auto, exact=True)
 
 
+@pytest.mark.parametrize("image_too", [False, True])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_the_gradient_of_one_sampled_image_has_eagers_bits(mode, image_too, auto):
+    def program():
+        image = rand(1, 3, 40, 50).requires_grad_(image_too)
+        grid = rand(1, 202, 191, 2).requires_grad_()
+        samples = F.grid_sample(image, grid, mode, align_corners=False)
+        samples.backward(rand(1, 191, 202, 3).permute(0, 3, 2, 1))
+        return grid.grad, image.grad
+
+    assert_like_eager(program, auto, exact=True)
+
+
 @pytest.mark.parametrize("offset", [0, 1e4])
 @pytest.mark.parametrize("dim", [None, 0, 1])
 def test_moments_survive_a_large_mean(dim, offset, jit):
@@ -127,3 +161,10 @@ def test_library_calls_do_not_cut_the_trace(op, auto):
     start_counting()
     op(x * 2)
     assert flushes() == {}
+
+
+@pytest.mark.parametrize("make", [torch.eye, torch.arange, lambda n: torch.linspace(0, 1, n)])
+def test_a_factory_leaves_other_work_pending(make, auto):
+    waiting = rand(64, 256) * 2
+    assert (make(300) + 1).min().item() == 1
+    assert torchy.is_pending(waiting)

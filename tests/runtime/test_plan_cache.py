@@ -38,6 +38,55 @@ def test_a_plan_takes_new_numbers(jit):
     assert [repeats_in(formula, scale) for scale in (2, 3, 5, 7)] == [0, 0, 1, 1]
 
 
+def test_a_chain_that_is_cut_into_several_kernels_has_one_plan(jit):
+    def long_chain(x, y):
+        for _ in range(200):
+            x = (x + y).neg().t()
+        return [x]
+
+    assert [repeats_in(long_chain) for _ in range(4)] == [0, 0, 1, 1]
+    assert counter("kernel_launches") > 1
+
+
+def sweep(field, scale):
+    change = (field[2:] + field[:-2]) * scale
+    field[1:-1] += change
+    return change.abs().max()
+
+
+def test_a_plan_covers_the_siblings_that_join_its_kernels(jit):
+    def program():
+        field = whole(300, 300).clone()
+        torchy.flush()
+        return [sweep(field, scale).item() for scale in (1, -2, 3, -1, 2)], field
+
+    want = run_eagerly(program)
+    start_counting()
+    got = program()
+    assert counter("plans_repeated") == 3
+    assert not torchy.is_pending(got[1])
+    assert_equal(got, want, exact=True)
+
+
+def test_a_plan_leaves_pending_the_readers_that_did_not_join(jit):
+    def program():
+        x = whole(300, 300).clone()
+        torchy.flush()
+        doubled = x * 2
+        return doubled, doubled[::2] + doubled[1::2]
+
+    want = run_eagerly(program)
+    repeats = []
+    for _ in range(4):
+        got = program()
+        torchy.stats.reset()
+        torchy.flush(got[0])
+        repeats.append(counter("plans_repeated"))
+        assert torchy.is_pending(got[1])
+        assert_equal(got, want, exact=True)
+    assert repeats == [0, 0, 1, 1]
+
+
 def with_a_name(x, y):
     product = x * y
     return [(product.t() + x) * 2, product]

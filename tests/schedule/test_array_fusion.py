@@ -60,6 +60,11 @@ def test_reductions_over_any_dimensions_and_layout(dims, jit):
     assert_fused(lambda x: (x.permute(2, 0, 1) * 2).amax(dims) + 1, rand(41, 43, 47))
 
 
+def test_a_function_of_each_rows_statistic_does_not_part_its_passes(auto):
+    with compiling("always"):
+        assert_fused(lambda x: x / (x * x).sum(1, keepdim=True).sqrt(), rand(301, 307))
+
+
 def test_several_reductions_share_a_pass(jit):
     def statistics(x):
         y = x * 2 + 1

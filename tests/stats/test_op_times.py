@@ -65,7 +65,7 @@ def deterministically(x):
 
 def aside(x):
     _C.step_aside()
-    return (x[:2, :2] + x[:2, :2]).logcumsumexp(0)
+    return (x[:2, :2] + x[:2, :2]).lgamma()
 
 
 @pytest.mark.parametrize(
@@ -73,20 +73,20 @@ def aside(x):
     [
         (lambda x: x.double() @ x.double(), "aten::mm", "this dtype (float64)"),
         (lambda x: x.long() @ x.long(), "aten::mm", "this dtype"),
-        (lambda x: x.logcumsumexp(0), "aten::logcumsumexp", "no rule for the op"),
+        (lambda x: x.lgamma(), "aten::lgamma", "no rule for the op"),
         (lambda x: x[:4, :4] @ x[:4, :4], "aten::mm", "too small"),
         (lambda x: x[0].tanh(), "aten::tanh", "too small"),
         (lambda x: torch.addmm(x, x, x, alpha=2), "aten::addmm", "these arguments"),
         (lambda x: x + torch.from_numpy(np.ones(256, "f")), "aten::add", "shared with NumPy or"),
         (lambda x: x.to("meta").neg() is None or x, "aten::neg", "not a dense CPU tensor"),
         (
-            lambda x: torch.from_numpy(np.ones(9)).logcumsumexp(0),
-            "aten::logcumsumexp",
+            lambda x: torch.from_numpy(np.ones(9)).lgamma(),
+            "aten::lgamma",
             "no rule for the op",
         ),
         (deterministically, "aten::mm", "deterministic mode"),
         (aside, "aten::add", "stepped aside"),
-        (aside, "aten::logcumsumexp", "no rule for the op"),
+        (aside, "aten::lgamma", "no rule for the op"),
         (lambda x: x[:64].softmax(1), "aten::_softmax", "too small"),
         (torchy.disabled()(torch.neg), "aten::neg", "switched off"),
     ],

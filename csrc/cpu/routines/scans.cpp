@@ -1,5 +1,5 @@
-// cumsum, cumprod, cummax and cummin, bit for bit. ATen walks one line at a time, waiting for each
-// step and, across rows, for memory. These walk several lines at once.
+// cumsum, cumprod, cummax and cummin, bit for bit, and logcumsumexp. ATen walks one line at a time,
+// waiting for each step and, across rows, for memory. These walk several lines at once.
 #include <ATen/WrapDimUtils.h>
 
 #include <cmath>
@@ -31,6 +31,25 @@ struct RunningExtreme {
     index = wins ? step : index;
   }
   T value() const { return best; }
+};
+
+// ATen's next exponential waits for its last logarithm. Here only the sum carries over.
+struct RunningLogSum {
+  double largest = -INFINITY;
+  double others = 0;  // Their exponentials, over that of the largest term.
+
+  void take(double term, int64_t /*step*/) {
+    if (term > largest) {
+      others = (others + 1) * std::exp(largest - term);
+      largest = term;
+    } else if (term != largest || std::isfinite(term)) {
+      others += std::exp(term - largest);
+    }
+  }
+  // As good as log1p for a float, and faster.
+  float value() const {
+    return static_cast<float>(largest + (others < 0x1p-26 ? others : std::log(1 + others)));
+  }
 };
 
 template <class T>
@@ -75,7 +94,7 @@ struct ScanLines {
   }
 };
 
-template <class T, class State>
+template <class T, class State, int kCost = 2>
 void scan_as(const Routine::Call& call) {
   const at::Tensor& input = call.args[0].toTensor();
   const int64_t dim = at::maybe_wrap_dim(call.args[1].toInt(), input.dim());
@@ -92,7 +111,7 @@ void scan_as(const Routine::Call& call) {
                             inner == 1 ? length : 1};
   constexpr int kRows = 4;
   constexpr int64_t kColumns = 512;
-  share(outer * inner, input.numel() * 2 * kReadCost, [&](Range tasks) {
+  share(outer * inner, input.numel() * kCost * kReadCost, [&](Range tasks) {
     const ScanLines<T> lines = shared;  // Stores cannot alias a local copy.
     int64_t line = tasks.begin;
     if (inner == 1) {
@@ -143,5 +162,9 @@ const Routine kCumulativeSum = scan_routine("cumsum", scan<RunningTotal, false>)
 const Routine kCumulativeProduct = scan_routine("cumprod", scan<RunningTotal, true>);
 const Routine kCumulativeMaximum = scan_routine("cummax", scan<RunningExtreme, true>);
 const Routine kCumulativeMinimum = scan_routine("cummin", scan<RunningExtreme, false>);
+const Routine kCumulativeLogSum{.name = "scan",
+                                .ops = {"logcumsumexp"},
+                                .supports = can_scan,
+                                .run = scan_as<float, RunningLogSum, /*kCost=*/32>};
 
 }  // namespace torchy::cpu

@@ -10,6 +10,7 @@
   ROUTINE(kBucketize)                    \
   ROUTINE(kConvolution)                  \
   ROUTINE(kConvolutionBackward)          \
+  ROUTINE(kCumulativeLogSum)             \
   ROUTINE(kCumulativeMaximum)            \
   ROUTINE(kCumulativeMinimum)            \
   ROUTINE(kCumulativeProduct)            \

@@ -338,9 +338,9 @@ void add_normalisation_decompositions(Handlers& handlers) {
       decomposed(layer_norm_backward, at_least<kLargeLayerNorm>);
   handlers["native_group_norm"] = decomposed(group_norm, at_least<kLargeImageNorm>);
   handlers["native_batch_norm"] = {record_batch_norm, at_least<kLargeFixedNorm>};
-  handlers["native_batch_norm"].also_writes = [](const Call& call) {
-    constexpr uint64_t kRunningStatistics = 0b11000;
-    return call.args[5].toBool() ? kRunningStatistics : 0;
+  handlers["native_batch_norm"].also_writes = [](size_t argument,
+                                                 std::span<const c10::IValue> args) {
+    return (argument == 3 || argument == 4) && args[5].toBool();  // The running statistics.
   };
   handlers["native_batch_norm_backward"] =
       decomposed(batch_norm_backward, at_least<kLargeImageNorm>);
