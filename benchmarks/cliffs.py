@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.processes import call_in_new_process, peak_megabytes
+from benchmarks.processes import call_in_new_process, import_torchy, peak_megabytes
 
 TIME_FACTOR, EXTRA_SECONDS = 1.15, 0.3
 MEMORY_FACTOR, EXTRA_MB = 1.1, 200
@@ -34,7 +34,7 @@ def run(label: str, lazy: bool) -> tuple[float, float, float]:
     import torch
 
     if lazy:
-        importlib.import_module("torchy")
+        import_torchy()
     module, name = label.split(".")
     scenario = getattr(importlib.import_module(f"benchmarks.scenarios.{module}"), name)
     torch.manual_seed(0)

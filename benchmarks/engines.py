@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import catalog, speed
-from benchmarks.processes import call_in_new_process, steady_malloc
+from benchmarks.processes import call_in_new_process, import_torchy, steady_malloc
 
 ENGINES = ("onnxruntime", "openvino")
 MODES = ("eager", "torchy", *ENGINES)
@@ -92,7 +92,7 @@ def build(mode: str, case: Case, path: str, threads: int) -> Callable[[], Any]:
     import torch
 
     if mode == "torchy":
-        importlib.import_module("torchy")
+        import_torchy()
     model, tensor = load(case), torch.tensor(given)
 
     def step() -> Any:

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.processes import call_in_new_process, peak_megabytes
+from benchmarks.processes import call_in_new_process, import_torchy, peak_megabytes
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LOG_EVERY = 10
@@ -44,7 +44,7 @@ def examples(tokenizer: Any) -> list[dict[str, Any]]:
 
 def train(steps: int, folder: str, lazy: bool) -> Run:
     if lazy:
-        importlib.import_module("torchy")
+        import_torchy()
     transformers = importlib.import_module("transformers")
     transformers.logging.set_verbosity_error()
     transformers.set_seed(0)

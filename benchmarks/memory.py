@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import importlib
 import math
 import sys
 import time
@@ -12,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 from benchmarks import catalog
-from benchmarks.processes import call_in_new_process, peak_megabytes
+from benchmarks.processes import call_in_new_process, import_torchy, peak_megabytes
 
 TOLERANCE = 1e-3
 POINTS = 50_000
@@ -76,7 +75,7 @@ class Outcome(NamedTuple):
 
 def measure(run: Callable[[], float], lazy: bool) -> Outcome:
     if lazy:
-        importlib.import_module("torchy")
+        import_torchy()
     start = time.perf_counter()
     result = run()
     return Outcome(result, time.perf_counter() - start, peak_megabytes())

@@ -1,10 +1,12 @@
 """What the benchmarks need to know about, and do with, the processes that they measure."""
 
+import importlib
 import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from types import ModuleType
 from typing import TypeVar
 
 _Result = TypeVar("_Result")
@@ -18,6 +20,14 @@ def steady_malloc() -> None:
     """
     os.environ["MALLOC_MMAP_THRESHOLD_"] = str(32 << 20)
     os.environ["MALLOC_TRIM_THRESHOLD_"] = str(4 << 30)
+
+
+def import_torchy() -> ModuleType:
+    """Refuses a Torchy that has fallen back to eager, whose figures would be eager's."""
+    torchy = importlib.import_module("torchy")
+    if not torchy.is_enabled():
+        raise RuntimeError("Torchy is not running: see `torchy doctor`")
+    return torchy
 
 
 def peak_megabytes() -> float:

@@ -4,13 +4,12 @@ Blocks with one thread and with two take turns, and the scaling is the median of
 """
 
 import argparse
-import importlib
 import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.processes import call_in_new_process, steady_malloc
+from benchmarks.processes import call_in_new_process, import_torchy, steady_malloc
 
 BLOCK_SECONDS = 0.5
 MODELS = ("mlp_float64", "mlp_float32", "transformer_block", "convolutions")
@@ -39,7 +38,7 @@ def measure(name: str, lazy: bool, turns: int) -> tuple[float, float]:
     import torch
 
     if lazy:
-        importlib.import_module("torchy")
+        import_torchy()
     torch.set_num_threads(1)
     request = build(name)
 

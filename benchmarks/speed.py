@@ -9,7 +9,6 @@ the checkout that --baseline names.
 """
 
 import argparse
-import importlib
 import json
 import math
 import multiprocessing
@@ -26,7 +25,7 @@ import numpy as np
 
 from benchmarks import catalog, summary
 from benchmarks.catalog import Workload
-from benchmarks.processes import peak_megabytes, steady_malloc
+from benchmarks.processes import import_torchy, peak_megabytes, steady_malloc
 
 MODES = ("torchy", "compile", "frozen", "peer")
 CHECKED_STEPS = 3
@@ -49,7 +48,7 @@ def serve(
 
     try:
         lazy = mode in ("torchy", "baseline")
-        flush = importlib.import_module("torchy").flush if lazy else lambda: None
+        flush = import_torchy().flush if lazy else lambda: None
         if mode in ("compile", "frozen"):
             from torch._inductor import config
 
