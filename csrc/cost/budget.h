@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "core/stopwatch.h"
 
@@ -16,8 +17,8 @@ struct Candidate {
   double saving = 0;   // What they would have saved at the latest sighting,
   double forgone = 0;  // and at all of them.
   int64_t sightings = 0;
-  uint64_t last_seen = 0;  // By the trace's clock.
-  Stopwatch age;
+  uint64_t last_seen = 0;              // By the trace's clock.
+  std::optional<double> counted_from;  // In seconds of work.
 };
 
 // The time that may be spent compiling. It starts as a small allowance, and grows by what kernels
@@ -33,6 +34,7 @@ class CompileBudget {
  private:
   static constexpr double kAllowance = 1.8e8;
 
+  double seconds_of_work();
   void add_share_of_run();
 
   double credit_ = kAllowance;
@@ -42,6 +44,8 @@ class CompileBudget {
   double forgone_by_all_ = 0;  // Until then.
   Stopwatch run_;              // Since the first group that came back.
   double seconds_counted_ = -1;
+  Stopwatch since_judging_;
+  double seconds_of_work_ = 0;
 };
 
 }  // namespace torchy

@@ -142,7 +142,8 @@ Runner::Launched Executor::launch(Group& group) {
   CompiledGroup code;
   code.gain = gain_of(group.nodes, group.stored.size());
   const double scheduling = scheduling_time(group.nodes.size());
-  const double saving = code.gain.over_replay + (planner_.seen_before() ? scheduling : 0);
+  const double saving = code.gain.over_replay +
+                        (planner_.seen_before() ? scheduling + planner_.scheduling_per_gap() : 0);
   code.nests.reserve(group.pieces.size());
   for (Program& piece : group.pieces) code.nests.push_back(cpu::arrange(std::move(piece)));
   const bool sound = std::ranges::all_of(code.nests, &cpu::Nest::stores_once);
@@ -158,7 +159,7 @@ Runner::Launched Executor::launch(Group& group) {
     own_ledger.add(code.gain.over_replay);
   }
   if (found != Found::kAll) {
-    planner_.give_up();
+    planner_.note_gap();
     return Launched::kDeclined;
   }
   const auto shared = std::make_shared<const CompiledGroup>(std::move(code));

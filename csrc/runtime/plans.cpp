@@ -1,6 +1,7 @@
 #include "runtime/plans.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/runtime.h"
 
@@ -104,9 +105,12 @@ void Planner::repeat(const Cone& cone, const Node& last, Run run) {
   describe(cone);
   if (cache_.plans.size() >= kMaxPlans || cache_.instructions >= kMaxPlannedInstructions)
     cache_ = {};
-  const uint64_t hash = hash_of(key_);
-  const auto [entry, first_sight] = cache_.plans.emplace(hash, nullptr);
-  const std::shared_ptr<const Plan> plan = entry->second;
+  hash_ = hash_of(key_);
+  const auto [entry, first_sight] = cache_.plans.emplace(hash_, PlanCache::Entry());
+  const std::shared_ptr<const Plan> plan = entry->second.plan;
+  scheduling_per_gap_ = entry->second.scheduling_per_gap;
+  scheduling_ = 0;
+  gaps_ = 0;
   seen_before_ = plan == nullptr && !first_sight;
   if (plan == nullptr || !std::ranges::equal(plan->key, key_)) {
     if (!first_sight) noted_ = std::make_unique<Plan>();
@@ -122,10 +126,11 @@ void Planner::repeat(const Cone& cone, const Node& last, Run run) {
     run(group, *step.code);
   }
   // Another thread got in the way, either now or as the plan was noted.
-  if (!last.retired) cache_.plans[hash] = nullptr;
+  if (!last.retired) cache_.plans[hash_] = {};
 }
 
 void Planner::note(const Group& group, std::shared_ptr<const CompiledGroup> code) {
+  scheduling_ += scheduling_time(group.nodes.size());
   if (!noted_) return;
   bool inside = true;
   const auto of_node = [&](const Node* node) {
@@ -149,13 +154,14 @@ void Planner::note(const Group& group, std::shared_ptr<const CompiledGroup> code
 }
 
 void Planner::remember() {
-  seen_before_ = false;
+  if (std::exchange(seen_before_, false) && gaps_ > 0)
+    cache_.plans[hash_].scheduling_per_gap = scheduling_ / gaps_;
   if (!noted_) return;
   noted_->key.assign(key_.begin(), key_.end());
   for (const Plan::Entry& step : noted_->steps) {
     for (const cpu::Nest& nest : step.code->nests) cache_.instructions += nest.code.size();
   }
-  cache_.plans[hash_of(key_)] = std::move(noted_);
+  cache_.plans[hash_].plan = std::move(noted_);
 }
 
 }  // namespace torchy

@@ -40,7 +40,14 @@ struct Plan {
 };
 
 struct PlanCache {
-  ska::flat_hash_map<uint64_t, std::shared_ptr<const Plan>> plans;  // Null if seen only once.
+  struct Entry {
+    std::shared_ptr<const Plan> plan;  // Null until every step has been a kernel.
+    // Until then the kernels that it has are scheduled anew each time. This is what that took,
+    // shared among the groups that lack theirs.
+    double scheduling_per_gap = 0;
+  };
+
+  ska::flat_hash_map<uint64_t, Entry> plans;
   size_t instructions = 0;
 };
 
@@ -56,10 +63,17 @@ class Planner {
   void repeat(const Cone& cone, const Node& last, Run run);
   // Whether the cone would need no scheduling next time, if every step were a kernel.
   bool seen_before() const { return seen_before_; }
+  // How much of that a group without a kernel is to blame for, besides its own.
+  double scheduling_per_gap() const { return scheduling_per_gap_; }
   // Call it before the step runs.
   void note(const Group& group, std::shared_ptr<const CompiledGroup> code);
   // Something else than a kernel ran: the cone is not hot yet.
   void give_up() { noted_.reset(); }
+  // The same, for a group whose kernel is missing.
+  void note_gap() {
+    ++gaps_;
+    give_up();
+  }
   void remember();
 
  private:
@@ -72,7 +86,11 @@ class Planner {
   c10::SmallVector<int64_t, 512> key_;
   c10::SmallVector<Node*, 64> nodes_;
   c10::SmallVector<Value*, 96> values_;
+  uint64_t hash_ = 0;
   bool seen_before_ = false;
+  double scheduling_per_gap_ = 0;  // Last time.
+  double scheduling_ = 0;
+  int gaps_ = 0;
   std::unique_ptr<Plan> noted_;
 };
 
