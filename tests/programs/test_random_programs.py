@@ -90,6 +90,14 @@ def test_the_judges_long_softmax_gradients_are_accurate():
             assert gradient.abs().max() < 1e-14 * scale
 
 
+def test_the_judges_gradient_of_a_repeated_index_is_accurate():
+    with torchy.disabled(), Float64():
+        x = torch.zeros(3, requires_grad=True)
+        picked = x[torch.zeros(2**17, 1, dtype=torch.long)]
+        (gradient,) = torch.autograd.grad(picked, x, torch.full_like(picked, 0.1))
+    assert gradient.tolist() == [2**17 * float(np.float32(0.1)), 0, 0]
+
+
 @pytest.mark.parametrize(("name", "large_share"), [("auto", 1), ("jit", 0.2)])
 def test_bits_do_not_depend_on_history(name, large_share, pytestconfig):
     with using(name):

@@ -93,10 +93,16 @@ def _is_histogram(op, args):
     return op.__name__ in HISTOGRAMS and args[0].dim() == 1 and args[0].is_floating_point()
 
 
-def _histogram(func, total, dim, index, terms):
+def _accumulates_by_index(op, args):
+    """As the gradient of x[index] does, in an order that eager's threads leave to chance."""
+    accumulates = op.__name__ in ("index_put.default", "index_put_.default") and any(args[3:])
+    return accumulates and args[0].dim() == 1 and args[0].is_floating_point()
+
+
+def _exact_histogram(total, index, terms):
     exact = total.detach().double().numpy().astype(np.longdouble)
     np.add.at(exact, index.numpy(), terms.detach().double().numpy())
-    return func(total, dim, index, terms).copy_(torch.from_numpy(exact.astype(np.float64)))
+    return torch.from_numpy(exact.astype(np.float64))
 
 
 class Float64(TorchDispatchMode):
@@ -104,7 +110,11 @@ class Float64(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         if _is_histogram(func, args):
-            return _histogram(func, *args)
+            exact = _exact_histogram(args[0], *args[2:])
+            return func(*args).copy_(exact)
+        if _accumulates_by_index(func, args):
+            exact = _exact_histogram(args[0], *args[1], args[2])
+            return func(*args).copy_(exact)
         if not _is_smooth(func) or func._schema.is_mutable:
             return func(*args, **(kwargs or {}))
         wide_args, wide_kwargs = tree_map(_widened, (args, kwargs or {}))
