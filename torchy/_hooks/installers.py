@@ -1,7 +1,9 @@
 """Puts each hook of table.py in place. A name that PyTorch no longer has raises."""
 
 import _thread
+import errno
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -191,6 +193,20 @@ def arithmetic(undo: ExitStack) -> None:
 
 def meta_shapes(undo: ExitStack) -> None:
     _switch_on(undo, _C.use_quick_meta_shapes)
+
+
+def checkpoint_writer(undo: ExitStack) -> None:
+    open_writer: Function = torch.serialization._open_zipfile_writer
+
+    def open_despite_signals(*args: Any, **kwargs: Any) -> Any:
+        while True:
+            try:
+                return open_writer(*args, **kwargs)
+            except RuntimeError as error:
+                if f"strerror: {os.strerror(errno.EINTR)}" not in str(error):
+                    raise
+
+    _replace(undo, torch.serialization, "_open_zipfile_writer", open_despite_signals)
 
 
 def printing(undo: ExitStack) -> None:

@@ -5,6 +5,8 @@ tests change no setting and draw no random number. Where the real call would hav
 they make one that PyTorch rejects after the hook has seen it.
 """
 
+import errno
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -208,6 +210,18 @@ def meta_shapes() -> bool:
     missing_tangent = torch._efficientzerotensor((3, 2), dtype=torch.float64)
     result = missing_tangent.mul(probe())
     return (result.shape, result.stride(), result.dtype) == ((3, 2), (2, 1), torch.float64)
+
+
+def checkpoint_writer() -> bool:
+    failures = [TypeError(), RuntimeError(f"strerror: {os.strerror(errno.EINTR)}")]
+
+    class Unopenable(str):
+        def encode(self, *args: Any, **kwargs: Any) -> bytes:
+            raise failures.pop()
+
+    with suppress(*_REJECTED):
+        torch.serialization._open_zipfile_writer(Unopenable())
+    return not failures
 
 
 def printing() -> bool:

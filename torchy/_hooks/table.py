@@ -166,6 +166,13 @@ HOOKS = (
         without="forward-mode AD is slower",
     ),
     Hook(
+        "checkpoint_writer",
+        "Opening a leased file waits, and torch.save gives up if a signal arrives meanwhile.",
+        install.checkpoint_writer,
+        test.checkpoint_writer,
+        without="a signal can make torch.save fail over a file that is mapped",
+    ),
+    Hook(
         "printing",
         "Printing is one read, not the dozens of small ops that PyTorch formats a tensor with.",
         install.printing,

@@ -4,6 +4,7 @@ import fcntl
 import functools
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -152,3 +153,19 @@ def case_program_closes_descriptors_that_it_did_not_open(path):
         del weight
         torch.ones(3).sort()
         return log.write(b"done")
+
+
+@_in_new_folder
+def case_saving_over_it_while_signals_arrive(path):
+    torch.save(torch.eye(600), path)
+    product = weight = torch.load(path, mmap=True)
+    for _ in range(40):
+        product = product @ weight
+    before = signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
+    try:
+        torch.save(torch.zeros(600, 600), path)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    return product.sum().item(), torch.load(path).sum().item()
