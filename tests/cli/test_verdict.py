@@ -15,6 +15,7 @@ from torchy.cli.verdict import judge_outputs, judge_times
         ([1.00, 1.00, 1.00], [0.98, 0.98, 0.98], "no clear difference"),
         ([1.5], [1.0], "no clear difference"),
         ([3.0], [1.0], "faster"),
+        ([0.003] * 5, [0.001] * 5, "no clear difference"),
     ],
 )
 def test_times(eager, lazy, verdict):
@@ -39,6 +40,8 @@ def test_rounding_counts_as_the_same(eager, lazy, largest):
     ("eager", "lazy"),
     [
         (b"1.0", b"1.1"),
+        (b"tensor(100.)", b"tensor(101.)"),
+        (b"tensor([50000., 2.])", b"tensor([50001., 2.])"),
         (b"token 50256", b"token 50257"),
         (b"0.6931", b"0.6935"),
         (b"0.5", b"nan"),

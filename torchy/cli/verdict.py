@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 _LONGEST_QUOTE = 200
+_NOISE_SECONDS = 0.02
 _FLOAT = re.compile(rb"(?<![\w.])(-?(?:\d+\.\d*(?:[eE][-+]?\d{1,3})?|\d+[eE][-+]\d{1,3}))(?!\d)")
 _NUMBER = re.compile(rb"(-?\d+\.?\d*(?:[eE][-+]?\d+)?)")
 _RELATIVE_ROUNDING = 1e-4
@@ -26,7 +27,8 @@ def _clearly_shorter(times: Sequence[float], others: Sequence[float]) -> bool:
     margin = {1: 2.0, 2: 1.25}.get(len(times), 1.05)
     # Noise and cold caches only ever add time, so the slowest quarter is forgiven.
     slowest = sorted(times)[-1 - len(times) // 4]
-    return slowest < min(others) and statistics.median(times) * margin < statistics.median(others)
+    median, other = statistics.median(times), statistics.median(others)
+    return slowest < min(others) and max(median * margin, median + _NOISE_SECONDS) < other
 
 
 def judge_outputs(eager: Sequence[bytes], lazy: Sequence[bytes]) -> str:
@@ -95,6 +97,8 @@ def _rounded_pairs(expected: bytes, line: bytes) -> list[tuple[str, str]] | None
 
 def _is_rounding(first: str, second: str) -> bool:
     a, b = float(first), float(second)
+    if first.endswith(".") and second.endswith("."):  # PyTorch prints only whole numbers so.
+        return a == b
     if math.isclose(a, b, rel_tol=_RELATIVE_ROUNDING, abs_tol=_ABSOLUTE_ROUNDING):
         return True
     # A value on the edge may print either way, but 1.0 and 1.1 show too little to excuse.
