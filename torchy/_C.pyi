@@ -77,6 +77,7 @@ class Node(TypedDict):
     args: list[object]  # In schema order. A tensor is a View; one that is not read is None.
     outputs: list[View | None]  # An in-place op acts on a copy of its first argument, placed here.
     base: int | None  # The value that supplies the memory outside the output's layout.
+    trailing_zeros: list[int]  # Rows and columns to add to the first argument.
 
 class Graph(TypedDict):
     nodes: list[Node]  # In program order.

@@ -119,6 +119,8 @@ struct Node : InSmallBlocks {
   // Library calls.
   const Routine* routine = nullptr;  // Runs in place of `op`.
   int64_t epilogue_channels = 0;     // If the routine takes an epilogue, its innermost extent.
+  // Rows and columns that `op` needs after its first input's, as it can only pad evenly itself.
+  std::array<int32_t, 2> trailing_zeros{};
 
   uint64_t order = 0;              // When it was recorded, by the trace's clock.
   Account* account = nullptr;      // That of the thread which recorded it.

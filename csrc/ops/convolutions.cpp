@@ -126,8 +126,14 @@ std::optional<Layout> result_of(const Call& call, const ConvolutionShape& shape)
   return result;
 }
 
-// The image inside a pending, even zero padding. The kernel can pad for itself.
-std::optional<Operand> unpadded(const Operand& padded, Dims& padding) {
+struct PaddedImage {
+  Operand image;
+  std::array<int32_t, 2> around;  // Rows and columns of zeros on both sides,
+  std::array<int32_t, 2> beyond;  // and further ones below and to the right.
+};
+
+// The image inside a pending zero padding. The kernel can pad for itself.
+std::optional<PaddedImage> unpadded(const Operand& padded) {
   const Node* copy = padded.value->producer;
   if (copy == nullptr || copy->in_flight || copy->base == nullptr || !copy->base->is_zeros() ||
       padded.layout.nbytes() != padded.value->nbytes ||
@@ -139,29 +145,37 @@ std::optional<Operand> unpadded(const Operand& padded, Dims& padding) {
   const Operand& image = copy->inputs.front();
   if (image.value == nullptr || image.layout.rank() != 4) return std::nullopt;
   const Dims& sizes = image.layout.sizes;
-  const std::array margins{(whole.sizes[2] - sizes[2]) / 2, (whole.sizes[3] - sizes[3]) / 2};
-  const Layout centred{c10::kFloat, margins[0] * whole.strides[2] + margins[1] * whole.strides[3],
-                       sizes, whole.strides};
+  const int64_t start = copy->layout().offset;
+  const std::array before{start / whole.strides[2], start % whole.strides[2] / whole.strides[3]};
+  const Layout inside{c10::kFloat, before[0] * whole.strides[2] + before[1] * whole.strides[3],
+                      sizes, whole.strides};
   Layout dense = channels_last_layout(c10::kFloat, sizes);
   dense.offset = image.layout.offset;
-  if (whole.sizes !=
-          Dims{sizes[0], sizes[1], sizes[2] + 2 * margins[0], sizes[3] + 2 * margins[1]} ||
-      !copy->layout().same_elements(centred) || !image.layout.same_elements(dense)) {
+  if (whole.sizes[0] != sizes[0] || whole.sizes[1] != sizes[1] ||
+      !copy->layout().same_elements(inside) || !image.layout.same_elements(dense)) {
     return std::nullopt;
   }
-  padding = {padding[0] + margins[0], padding[1] + margins[1]};
-  return Operand{image.value, dense};
+  PaddedImage found{{image.value, dense}, {}, {}};
+  for (size_t axis = 0; axis < 2; ++axis) {
+    const int64_t beyond = whole.sizes[2 + axis] - sizes[2 + axis] - 2 * before[axis];
+    if (beyond < 0 || whole.sizes[2 + axis] > INT32_MAX) return std::nullopt;
+    found.around[axis] = static_cast<int32_t>(before[axis]);
+    found.beyond[axis] = static_cast<int32_t>(beyond);
+  }
+  return found;
 }
 
-at::Tensor append_own_convolution(const Call& call, const Layout& eager, ConvolutionShape shape) {
+at::Tensor append_own_convolution(const Call& call, const Layout& eager,
+                                  const ConvolutionShape& shape) {
   auto node = node_for(call, NodeKind::kLibrary);
   node->eager_strides = false;
   Operand input = channels_last(call.tensor(kInput));
 
-  if (auto image =
-          eager.rank() == 4 && !shape.transposed ? unpadded(input, shape.padding) : std::nullopt) {
-    input = std::move(*image);
-    node->args[kPadding] = std::vector(shape.padding.begin(), shape.padding.end());
+  if (auto padded = eager.rank() == 4 && !shape.transposed ? unpadded(input) : std::nullopt) {
+    input = std::move(padded->image);
+    node->args[kPadding] =
+        std::vector{shape.padding[0] + padded->around[0], shape.padding[1] + padded->around[1]};
+    node->trailing_zeros = padded->beyond;
     ++counters().rewrites["padding_into_convolution"];
   }
   add_input(*node, kInput, std::move(input));

@@ -100,7 +100,8 @@ class GraphWriter {
                                              : py::none());
     }
     return py::dict("op"_a = node.op->name, "kind"_a = kKindNames[static_cast<size_t>(node.kind)],
-                    "args"_a = args, "outputs"_a = outputs, "base"_a = base);
+                    "args"_a = args, "outputs"_a = outputs, "base"_a = base,
+                    "trailing_zeros"_a = node.trailing_zeros);
   }
 
   bool copy_inputs_;

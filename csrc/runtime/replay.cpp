@@ -3,6 +3,7 @@
 #include <ATen/ScalarOps.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
 
 #include <cstring>
 
@@ -56,7 +57,10 @@ at::Tensor borrow(void* data, int64_t nbytes, const Layout& layout) {
 }
 
 AtenCall::AtenCall(const Node& node, DataOf data_of)
-    : op_(node.op), eager_strides_(node.eager_strides), stack_(node.args.begin(), node.args.end()) {
+    : op_(node.op),
+      eager_strides_(node.eager_strides),
+      trailing_zeros_(node.trailing_zeros),
+      stack_(node.args.begin(), node.args.end()) {
   for (size_t slot = 0; (node.wrapped >> slot) != 0; ++slot) {
     if (((node.wrapped >> slot) & 1U) != 0)
       stack_[slot] = at::native::wrapped_scalar_tensor(stack_[slot].toScalar());
@@ -89,6 +93,8 @@ void AtenCall::call_stock_kernel() {
 
 AtenCall::Results AtenCall::run() {
   complete();
+  if (const auto [rows, columns] = trailing_zeros_; rows != 0 || columns != 0)
+    stack_[0] = at::constant_pad_nd(stack_[0].toTensor(), {0, columns, 0, rows});
   call_stock_kernel();
   Results results;
   for (size_t index = 0; index < outputs_.size(); ++index) {

@@ -43,6 +43,7 @@ class AtenCall {
 
   const Op* op_;
   bool eager_strides_;
+  std::array<int32_t, 2> trailing_zeros_;
   torch::jit::Stack stack_;
   std::vector<std::pair<size_t, Layout>> unfinished_;  // Flips and sequences, by argument.
   c10::SmallVector<Output, 1> outputs_;

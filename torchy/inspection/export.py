@@ -65,6 +65,9 @@ def _add_node(builder: Builder, memory: Memory, node: "_C.Node") -> None:
     if in_place:
         op = schemas.functional_form(op) or op
     values = _arguments(builder, memory, node, op)
+    if any(node["trailing_zeros"]):
+        rows, columns = node["trailing_zeros"]
+        values[0] = builder.call(aten.constant_pad_nd.default, values[0], [0, columns, 0, rows])
     if op._schema.is_mutable:
         values[0] = builder.call(aten.clone.default, values[0])
     args, kwargs = schemas.split_arguments(op, values)

@@ -96,6 +96,8 @@ class _Listing:
         notes = ", ".join(map(_type, outputs))
         if node["base"] is not None:
             notes += f", the rest from {self._name(node['base'])}"
+        if any(node["trailing_zeros"]):
+            notes += f", with {node['trailing_zeros']} rows and columns of zeros after the input's"
         return f"{targets} = {schemas.base_name(node['op'])}({', '.join(written)})  # {notes}"
 
     def _argument(self, argument: object) -> str:

@@ -42,21 +42,19 @@ class ConvolutionShape {
     return is_depthwise() ? groups_ >= kMinDepthwiseChannels : has_wide_groups();
   }
 
-  // `values` has an element for each window.
+  // `values` has an element for each window. Windows read zeros past the images' ends, however far.
   Windows windows(const at::Tensor& images, const at::Tensor& values) const {
     TORCH_INTERNAL_ASSERT(is_channels_last(images) && is_channels_last(values));
     TORCH_INTERNAL_ASSERT(values.size(0) == images.size(0) && values.size(1) == weight_.size(0) &&
                           images.size(1) == weight_.size(1) * groups_);
     std::array<Axis, 3> axes{};
     for (int64_t index = 0, rank = weight_.dim() - 2; index < rank; ++index) {
-      const Axis& axis = axes[3 - rank + index] = {.input = images.size(2 + index),
-                                                   .output = values.size(2 + index),
-                                                   .taps = weight_.size(2 + index),
-                                                   .stride = setting(settings_[0], index),
-                                                   .padding = setting(settings_[1], index),
-                                                   .dilation = setting(settings_[2], index)};
-      const int64_t room = axis.input + 2 * axis.padding - axis.reach();
-      TORCH_INTERNAL_ASSERT(room >= 0 && axis.output == room / axis.stride + 1);
+      axes[3 - rank + index] = {.input = images.size(2 + index),
+                                .output = values.size(2 + index),
+                                .taps = weight_.size(2 + index),
+                                .stride = setting(settings_[0], index),
+                                .padding = setting(settings_[1], index),
+                                .dilation = setting(settings_[2], index)};
     }
     return {floats_of(images), images.size(0), images.size(1), axes[0], axes[1], axes[2]};
   }
@@ -144,6 +142,7 @@ const Routine kConvolutionBackward{.name = "convolution_backward",
                                    .supports = can_convolve_backward,
                                    .run = convolve_backward,
                                    .channels_last = true,
+                                   .image_rank = 0,
                                    .filters = {.argument = 2, .result = 1},
                                    .needs_first_result = false};
 

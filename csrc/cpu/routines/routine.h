@@ -43,6 +43,8 @@ struct Routine {
   void (*run)(const Call& call);
 
   bool channels_last = false;  // Its images, as arguments and results, are dense and channels-last.
+  // Of a batch of its images, as a tensor of lower rank has no batch. 0 if it takes only batches.
+  int image_rank = 4;
   Filters filters{};
   bool any_dtype = false;          // `supports` is asked about others than float32 too.
   bool needs_first_result = true;  // Without one ATen runs, so only an exact routine may.

@@ -24,6 +24,7 @@ IMAGE_OPS = {
     Effect.EXACT: (
         *(f"F.interpolate({{}}, scale_factor={factor})" for factor in (2, 2.01, 1.01, 0.7)),
         *("F.interpolate({}, size=(67, 70))", "F.pad({}, (1, 1, 2, 2))", "F.pad({}, (0, 1, 1, 0))"),
+        *("F.pad({}, (0, 1, 0, 1))", "F.pad({}, (1, 4, 0, 0))"),
         *("torch.cat([{0}, {0}], 1)", "{}.flip(1, 3)", "{}.flatten(2).mT.contiguous()"),
     ),
     Effect.ROUNDED: (
