@@ -8,10 +8,10 @@ namespace torchy {
 // The time that one activity has taken, on all threads.
 struct Tally {
   std::atomic<int64_t> calls{0};
-  std::atomic<int64_t> nanoseconds{0};
+  std::atomic<int64_t> ticks{0};  // Of the profiler's clock, which is the quickest to read.
 
-  double seconds() const { return static_cast<double>(nanoseconds) * 1e-9; }
-  void clear() { calls = nanoseconds = 0; }
+  double seconds() const;
+  void clear() { calls = ticks = 0; }
 };
 
 // Adds the time from start() to stop() to a tally, less what timers inside it have added to theirs.

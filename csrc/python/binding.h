@@ -1,9 +1,9 @@
 #pragma once
 
+#include <c10/util/flat_hash_map.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "runtime/runtime.h"
@@ -22,7 +22,7 @@ struct Code {
   std::string function;  // With its module. Empty for the user's, and for generated code.
   Owner owner = Owner::kUser;
   bool passes_on = false;              // It only hands its caller's op on.
-  std::unordered_map<int, int> lines;  // By instruction.
+  ska::flat_hash_map<int, int> lines;  // By instruction.
 };
 
 // What the package gives the extension. It is used under the GIL.
@@ -32,7 +32,7 @@ struct Host {
   std::vector<std::string> own_folders;
   std::vector<std::string> torch_folders;
   std::vector<std::string> library_folders;
-  std::unordered_map<const void*, Code> known_code;
+  ska::flat_hash_map<const void*, Code> known_code;
 };
 
 inline Host& host() { return *runtime().host; }

@@ -67,7 +67,7 @@ Code& code_of(PyFrameObject* frame) {
 
 // Python finds it by reading the code's table from the start.
 SourceLine line_of(PyFrameObject* frame, Code& code) {
-  const auto [line, added] = code.lines.try_emplace(PyFrame_GetLasti(frame));
+  const auto [line, added] = code.lines.emplace(PyFrame_GetLasti(frame), 0);
   if (added) line->second = std::max(PyFrame_GetLineNumber(frame), 0);
   return {code.file, line->second};
 }

@@ -74,7 +74,8 @@ FlushRecord::FlushRecord(Reason reason, const Op* op)
       }) {
   if (is_timing()) {
     scheduling_.start(runtime().statistics.times.recording);
-    site_ = {interpreter::current_location(), reason, op != nullptr ? op->name : ""};
+    site_ = {interpreter::current_location(), reason,
+             op != nullptr ? std::string_view(op->name) : ""};
   }
   ++counters().flushes[static_cast<size_t>(reason)];
 }

@@ -41,7 +41,7 @@ struct Counters {
 struct SiteKey {
   interpreter::Location location;
   Reason reason;
-  std::string op;
+  std::string_view op;
   auto operator<=>(const SiteKey&) const = default;
 };
 
