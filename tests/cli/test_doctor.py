@@ -1,7 +1,11 @@
 """`torchy doctor` says what works, what does not, and why."""
 
+import os
 import platform
 import re
+import signal
+import subprocess
+import sys
 
 import torch
 
@@ -36,3 +40,12 @@ def test_what_is_off_has_its_reason(shell):
     assert seen["capture"] == "passed"
     assert seen["product"].startswith("off: it needs AVX2")
     assert "no LLVM here" in seen["Kernels"]
+
+
+def test_a_reader_that_has_gone_ends_it_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "torchy", "doctor"]
+    result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, timeout=300)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (-signal.SIGPIPE, b"")

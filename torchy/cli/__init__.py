@@ -1,5 +1,6 @@
 """The `torchy` command."""
 
+import signal
 import sys
 
 from torchy import settings
@@ -11,6 +12,7 @@ _INTERRUPTED = 130
 
 
 def main() -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # End quietly when piped into `head`.
     try:
         options = arguments.parse(sys.argv[1:])
         settings.current()  # A bad variable is reported here, before anything has run.
