@@ -10,15 +10,14 @@ import time
 
 from benchmarks import catalog
 from benchmarks.catalog import Workload
-from benchmarks.processes import call_in_new_process, steady_malloc
+from benchmarks.processes import call_in_new_process, import_torchy, steady_malloc
 
 WARM_SECONDS = 1.5
 FEWEST_PAIRS = 6
 
 
 def cost(workload: Workload, seconds: float) -> float:
-    import torchy
-
+    torchy = import_torchy()
     step = workload.build()
 
     def timed(recorded: bool) -> float:

@@ -60,10 +60,9 @@ std::vector<Layout> layouts_of(const Outputs& results) {
   return std::ranges::any_of(layouts, defined) ? layouts : std::vector<Layout>();
 }
 
-// That of a batch of the op's images. With one dimension fewer, there is no batch.
 int64_t rank_of_images(const Call& call) {
-  if (call.op.name.starts_with("aten::convolution")) return call.tensor(0).dim();
-  return call.op.name.find("3d") != std::string::npos ? 5 : 4;
+  const int rank = call.op.handler.image_rank;
+  return rank > 0 ? rank : call.tensor(0).dim();
 }
 
 // ATen's resizing kernels for the two layouts pick different pixels in float64, or if a scale
@@ -85,8 +84,7 @@ bool resizes_alike_in_both_layouts(const Call& call) {
 // For other dtypes, ATen's kernels for the two layouts differ in their precision.
 bool may_use_channels_last(const Call& call) {
   return !must_match_eager_bits() && is_wide_float(call.tensor(0)) &&
-         call.tensor(0).dim() == rank_of_images(call) &&
-         (!call.op.name.starts_with("aten::upsample") || resizes_alike_in_both_layouts(call));
+         call.tensor(0).dim() == rank_of_images(call);
 }
 
 bool is_large_call(const Operands& operands) {
@@ -124,9 +122,14 @@ Method prefer_channels_last(const Call& call) {
   return repays_channels_last(call, kLargeDomain) ? Method{nullptr, true} : follow_layout(call);
 }
 
+Method choose_nearest_resize(const Call& call) {
+  return resizes_alike_in_both_layouts(call) ? prefer_channels_last(call) : Method();
+}
+
 // Its two kernels round differently, so the layout that it finds must not matter.
 Method choose_resize_gradient(const Call& call) {
-  const bool moves = repays_channels_last(call, kLargeResizeGradient);
+  const bool moves =
+      repays_channels_last(call, kLargeResizeGradient) && resizes_alike_in_both_layouts(call);
   return {nullptr, moves, /*own_bits=*/moves};
 }
 
@@ -314,21 +317,24 @@ void add_library_handlers(Handlers& handlers) {
         "upsample_trilinear3d_backward"}) {
     handlers[name] = only_deferring(if_worthwhile(learnt(through_aten)));
   }
-  for (const char* name : {"max_pool2d_with_indices_backward", "max_pool3d_with_indices",
-                           "max_pool3d_with_indices_backward"}) {
+  handlers["max_pool2d_with_indices_backward"] = only_deferring(learnt(follow_layout));
+  for (const char* name : {"max_pool3d_with_indices", "max_pool3d_with_indices_backward"}) {
     handlers[name] = only_deferring(learnt(follow_layout));
+    handlers[name].image_rank = 5;
   }
-  for (const char* name :
-       {"avg_pool2d", "avg_pool2d_backward", "upsample_nearest2d", "upsample_nearest2d_backward"}) {
+  for (const char* name : {"avg_pool2d", "avg_pool2d_backward"})
     handlers[name] = only_deferring(learnt(prefer_channels_last));
-  }
+  for (const char* name : {"upsample_nearest2d", "upsample_nearest2d_backward"})
+    handlers[name] = only_deferring(learnt(choose_nearest_resize));
   handlers["upsample_bilinear2d_backward"] =
       only_deferring(learnt(choose_resize_gradient, at_least<kLargeResizeGradient>));
   for (const Routine* routine : cpu::kRoutines) {
     const auto choose = [routine](const Call& call) { return choose_routine(call, *routine); };
-    for (const char* name : routine->ops)
+    for (const char* name : routine->ops) {
       handlers[name] =
           routine->exact ? if_worthwhile(learnt(choose)) : learnt(choose, is_large_call);
+      handlers[name].image_rank = routine->image_rank;
+    }
   }
   // ATen takes tens of nanoseconds an element for these, so the routine alone repays a flush.
   for (const char* name : {"sort", "sort.stable", "topk"})

@@ -49,6 +49,7 @@ struct Handler {
   SizeTest may_round = nullptr;
   bool broadcasts = false;                    // Its result may be far larger than any argument.
   bool only_defers = false;                   // ATen computes it, whatever the arguments.
+  int image_rank = 4;                         // As in Routine.
   Operands::TensorTest also_takes = nullptr;  // Besides plain CPU tensors.
   int64_t always_deferred_from = kAlwaysDeferred;  // Elements.
   // Whether a call writes an argument that the schema does not admit to. Such an op must be boxed.
@@ -102,6 +103,11 @@ struct Operator : Op {
   bool lends() const { return route == Route::kCollective || route == Route::kCustom; }
   // Offers its handler a call that another handler has made up.
   bool record(std::initializer_list<c10::IValue> args, Outputs& results) const;
+  // The same, for an op that returns the argument which it writes.
+  bool record_write(std::initializer_list<c10::IValue> args) const {
+    Outputs none;
+    return record(args, none);
+  }
   bool writes(size_t argument) const { return argument < 64 && ((written >> argument) & 1U) != 0; }
   bool writes(size_t argument, std::span<const c10::IValue> args) const {
     return writes(argument) ||

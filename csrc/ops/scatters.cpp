@@ -124,8 +124,7 @@ bool select_terms(const Scatter& scatter) {
 bool defer_subtraction(const Tensor& table, const Tensor& amounts) {
   static const Operator& subtract = operator_named("aten::sub_", "Tensor");
   const Recording recording;
-  Outputs none;
-  return !cell_of(table).address_given && subtract.record({table, amounts, 1}, none);
+  return !cell_of(table).address_given && subtract.record_write({table, amounts, 1});
 }
 
 void add_in_copies(const Scatter& scatter, int64_t copies) {

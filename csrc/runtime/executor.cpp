@@ -163,7 +163,7 @@ Runner::Launched Executor::launch(Group& group) {
     return Launched::kDeclined;
   }
   const auto shared = std::make_shared<const CompiledGroup>(std::move(code));
-  planner_.note(group, shared);
+  planner_.note(group, shared, scheduling);
   run_kernels(group, *shared);
   between_steps();
   return Launched::kDone;

@@ -108,7 +108,6 @@ void Planner::repeat(const Cone& cone, const Node& last, Run run) {
   hash_ = hash_of(key_);
   const auto [entry, first_sight] = cache_.plans.emplace(hash_, PlanCache::Entry());
   const std::shared_ptr<const Plan> plan = entry->second.plan;
-  scheduling_per_gap_ = entry->second.scheduling_per_gap;
   scheduling_ = 0;
   gaps_ = 0;
   seen_before_ = plan == nullptr && !first_sight;
@@ -129,8 +128,9 @@ void Planner::repeat(const Cone& cone, const Node& last, Run run) {
   if (!last.retired) cache_.plans[hash_] = {};
 }
 
-void Planner::note(const Group& group, std::shared_ptr<const CompiledGroup> code) {
-  scheduling_ += scheduling_time(group.nodes.size());
+void Planner::note(const Group& group, std::shared_ptr<const CompiledGroup> code,
+                   double scheduling) {
+  scheduling_ += scheduling;
   if (!noted_) return;
   bool inside = true;
   const auto of_node = [&](const Node* node) {
@@ -151,6 +151,11 @@ void Planner::note(const Group& group, std::shared_ptr<const CompiledGroup> code
     if (node->base != nullptr) step.guard.bases.emplace_back(of_node(node), of_value(node->base));
   }
   if (!inside) give_up();
+}
+
+double Planner::scheduling_per_gap() const {
+  const auto entry = cache_.plans.find(hash_);
+  return entry != cache_.plans.end() ? entry->second.scheduling_per_gap : 0;
 }
 
 void Planner::remember() {

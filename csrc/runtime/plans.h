@@ -64,9 +64,9 @@ class Planner {
   // Whether the cone would need no scheduling next time, if every step were a kernel.
   bool seen_before() const { return seen_before_; }
   // How much of that a group without a kernel is to blame for, besides its own.
-  double scheduling_per_gap() const { return scheduling_per_gap_; }
-  // Call it before the step runs.
-  void note(const Group& group, std::shared_ptr<const CompiledGroup> code);
+  double scheduling_per_gap() const;
+  // Call it before the step runs, with the time that it took to schedule.
+  void note(const Group& group, std::shared_ptr<const CompiledGroup> code, double scheduling);
   // Something else than a kernel ran: the cone is not hot yet.
   void give_up() { noted_.reset(); }
   // The same, for a group whose kernel is missing.
@@ -88,7 +88,6 @@ class Planner {
   c10::SmallVector<Value*, 96> values_;
   uint64_t hash_ = 0;
   bool seen_before_ = false;
-  double scheduling_per_gap_ = 0;  // Last time.
   double scheduling_ = 0;
   int gaps_ = 0;
   std::unique_ptr<Plan> noted_;

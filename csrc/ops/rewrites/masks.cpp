@@ -50,10 +50,9 @@ bool defer_masked_write(const Tensor& target, const Tensor& mask, const Tensor& 
   static const Operator& copy = operator_named("aten::copy_");
   const Recording recording;
   Outputs merged;
-  Outputs none;
   return readable(target) && readable(mask) && readable(values) &&
          where.record({mask, values, target}, merged) &&
-         copy.record({target, merged.front(), false}, none);
+         copy.record_write({target, merged.front(), false});
 }
 
 Tensor leading_mask(const Tensor& self, const c10::IValue& indices) {

@@ -40,10 +40,11 @@ class Noise(TorchDispatchMode):
         return tensor.clone().copy_(tensor * (1 + noise * torch.finfo(tensor.dtype).eps))
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if _is_histogram(func, args):  # Its error comes from the order of its terms.
-            total, dim, index, terms = args
+        if histogram := _histogram_of(func, args):
+            index, terms = (part.flatten() for part in torch.broadcast_tensors(*histogram))
             order = torch.randperm(len(index), generator=self.generator)
-            return func(total, dim, index[order], terms[order])
+            shuffled = args[0].index_put((index[order],), terms[order], accumulate=True)
+            return func(*args).copy_(shuffled)
         if not _is_smooth(func):
             return func(*args, **(kwargs or {}))
         written = int(func._schema.is_mutable)
@@ -86,17 +87,15 @@ ACCURATE_FORMS = {
 }
 
 
-HISTOGRAMS = ("index_add.default", "index_add_.default", "scatter_add_.default")
-
-
-def _is_histogram(op, args):
-    return op.__name__ in HISTOGRAMS and args[0].dim() == 1 and args[0].is_floating_point()
-
-
-def _accumulates_by_index(op, args):
-    """As the gradient of x[index] does, in an order that eager's threads leave to chance."""
-    accumulates = op.__name__ in ("index_put.default", "index_put_.default") and any(args[3:])
-    return accumulates and args[0].dim() == 1 and args[0].is_floating_point()
+def _histogram_of(op, args):
+    """The index and terms of a sum into bins, whose error comes from the order of its terms."""
+    if op.__name__ in ("index_add.default", "index_add_.default", "scatter_add_.default"):
+        index, terms = args[2:]
+    elif op.__name__ in ("index_put.default", "index_put_.default") and any(args[3:]):
+        index, terms = args[1][0], args[2]
+    else:
+        return None
+    return (index, terms) if args[0].dim() == 1 and args[0].is_floating_point() else None
 
 
 def _exact_histogram(total, index, terms):
@@ -109,11 +108,8 @@ class Float64(TorchDispatchMode):
     """Computes each smooth op in float64, and rounds its result once."""
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        if _is_histogram(func, args):
-            exact = _exact_histogram(args[0], *args[2:])
-            return func(*args).copy_(exact)
-        if _accumulates_by_index(func, args):
-            exact = _exact_histogram(args[0], *args[1], args[2])
+        if histogram := _histogram_of(func, args):
+            exact = _exact_histogram(args[0], *histogram)
             return func(*args).copy_(exact)
         if not _is_smooth(func) or func._schema.is_mutable:
             return func(*args, **(kwargs or {}))
