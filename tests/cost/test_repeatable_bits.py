@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from support.runtime import assert_equal, compiling, counter, run_eagerly
+from support.runtime import assert_equal, compiling, counter, run_eagerly, start_counting
 from support.values import rand
 
 import torchy
@@ -126,3 +126,20 @@ def test_the_powers_that_count_as_exact_are(dtype, exponent, jit):
         return x**exponent, x[::3] ** exponent
 
     assert_equal(program(), run_eagerly(program), exact=True)
+
+
+@pytest.mark.parametrize("rows", [5, 7, 30, 64])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_column_sums_have_the_same_bits_however_many_share_a_kernel(rows, dtype, auto):
+    tables = [rand(rows, 2000, seed=seed).to(dtype) for seed in range(12)]
+
+    def total(between):
+        return sum(between(table.sum(0)) for table in tables)
+
+    with compiling("always"):
+        apart = total(lambda part: (torchy.flush(part), part)[1])
+        start_counting()
+        together = total(lambda part: part)
+        torchy.flush(together)
+    assert counter("kernel_launches") == 1
+    assert_equal(together, apart, exact=True)

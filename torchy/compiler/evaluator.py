@@ -148,7 +148,9 @@ class Evaluator:
         strands = {reducer.strands for reducer in reducers if isinstance(reducer, OrderedSum)}
         sweep_block = self._sweep_in_order
         if strands and self.description.vector not in sweep.axes:
-            sweep_block = self._sweep_in_turn if strands == {SUM_GROUPS} else self._sweep_by_strand
+            fit = len(reducers) * SUM_GROUPS < self.builder.target.registers
+            in_turn = strands == {SUM_GROUPS} and fit
+            sweep_block = self._sweep_in_turn if in_turn else self._sweep_by_strand
         for place in nest(self.builder, sweep.points[0], outer_extents, sweep.totals):
             with self._blocks(sweep, extent) as (start, stop):
                 sweep_block(sweep, place, start, stop)
@@ -190,7 +192,7 @@ class Evaluator:
                 total.state = item.reducer.fold_group(total.state, (strand,))
 
     def _sweep_by_strand(self, sweep: Sweep, place: Point, start: Int, stop: Int) -> None:
-        """The lanes hold different sums, and each of the many strands gets a loop of its own."""
+        """The lanes hold different sums, and each strand gets a loop of its own, to save registers."""
         builder = self.builder
 
         def after(count: int) -> Int:
