@@ -4,6 +4,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/runtime.h"
@@ -32,7 +33,7 @@ struct Host {
   std::vector<std::string> own_folders;
   std::vector<std::string> torch_folders;
   std::vector<std::string> library_folders;
-  ska::flat_hash_map<const void*, Code> known_code;
+  std::unordered_map<const void*, Code> known_code;
 };
 
 inline Host& host() { return *runtime().host; }

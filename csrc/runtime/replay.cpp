@@ -9,6 +9,7 @@
 
 #include "core/frame.h"
 #include "core/stock_kernel.h"
+#include "cpu/routines/routine.h"
 #include "runtime/runtime.h"
 
 namespace torchy {
@@ -59,6 +60,8 @@ at::Tensor borrow(void* data, int64_t nbytes, const Layout& layout) {
 AtenCall::AtenCall(const Node& node, DataOf data_of)
     : op_(node.op),
       eager_strides_(node.eager_strides),
+      moved_for_routine_(node.routine != nullptr && node.routine->channels_last &&
+                         !node.routine->exact),
       trailing_zeros_(node.trailing_zeros),
       stack_(node.args.begin(), node.args.end()) {
   for (size_t slot = 0; (node.wrapped >> slot) != 0; ++slot) {
@@ -91,10 +94,19 @@ void AtenCall::call_stock_kernel() {
   op_->kernel->stock.callBoxed(*op_->handle, c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
 }
 
-AtenCall::Results AtenCall::run() {
-  complete();
+// Some of oneDNN's narrow convolutions crash, or are wrong, in channels-last.
+void AtenCall::restore_images() {
   if (const auto [rows, columns] = trailing_zeros_; rows != 0 || columns != 0)
     stack_[0] = at::constant_pad_nd(stack_[0].toTensor(), {0, columns, 0, rows});
+  for (c10::IValue& arg : stack_) {
+    if (arg.isTensor() && arg.toTensor().defined())
+      arg = arg.toTensor().clone(c10::MemoryFormat::Contiguous);
+  }
+}
+
+AtenCall::Results AtenCall::run() {
+  complete();
+  if (moved_for_routine_) restore_images();
   call_stock_kernel();
   Results results;
   for (size_t index = 0; index < outputs_.size(); ++index) {

@@ -38,11 +38,13 @@ class AtenCall {
     int64_t nbytes;  // -1 if nobody reads it.
   };
 
+  void restore_images();
   void call_stock_kernel();
   c10::DataPtr take_memory(const Output& output, const at::Tensor& result) const;
 
   const Op* op_;
   bool eager_strides_;
+  bool moved_for_routine_;  // Its images are laid out for a routine, which ATen is to check.
   std::array<int32_t, 2> trailing_zeros_;
   torch::jit::Stack stack_;
   std::vector<std::pair<size_t, Layout>> unfinished_;  // Flips and sequences, by argument.

@@ -104,3 +104,28 @@ def test_a_routine_that_reads_a_stale_packed_weight_is_reported():
     ).stdout.splitlines()
     assert before == "None"
     assert report.startswith("aten::mm")
+
+
+WRONG_IN_CHANNELS_LAST = {
+    "a strided 1 x 1 gradient": """
+        layer = torch.nn.Conv2d(3, 16, 1, stride=2)
+        for _ in range(6):
+            layer(torch.randn(8, 3, 64, 64, requires_grad=True)).square().sum().backward()
+            layer.weight.grad.sum().item()
+    """,
+    "a result of one column": """
+        image = F.pad(torch.randn(1, 1, 2, 1), (1, 2, 2, 3))
+        F.conv2d(image, torch.randn(64, 1, 5, 5), None, (1, 2), 1).sum().item()
+    """,
+}
+
+
+@pytest.mark.parametrize("name", WRONG_IN_CHANNELS_LAST)
+def test_a_convolution_is_checked_on_contiguous_images(name):
+    program = f"""
+        import torch, torchy, torch.nn.functional as F
+        torch.manual_seed(0)
+        {WRONG_IN_CHANNELS_LAST[name]}
+        print(torchy._C.first_mismatch())
+    """
+    assert run_source(program, TORCHY_VERIFY="1", TORCHY_BACKEND="jit").stdout == "None\n"

@@ -192,7 +192,7 @@ class Evaluator:
                 total.state = item.reducer.fold_group(total.state, (strand,))
 
     def _sweep_by_strand(self, sweep: Sweep, place: Point, start: Int, stop: Int) -> None:
-        """The lanes hold different sums, and each strand gets a loop of its own, to save registers."""
+        """The lanes hold different sums, and each strand has its own loop, to save registers."""
         builder = self.builder
 
         def after(count: int) -> Int:
