@@ -54,7 +54,8 @@ def layout(value, positions, dtype=torch.float32):
 
 
 def node(op, args, output, base=None):
-    return {"op": op, "kind": "pointwise", "args": args, "outputs": [output], "base": base}
+    fields = {"op": op, "kind": "pointwise", "args": args, "outputs": [output], "base": base}
+    return fields | {"trailing_zeros": [0, 0]}
 
 
 def export(nodes, results, memory):
