@@ -151,4 +151,9 @@ bool disjoint(const Layout& written, const Layout& read) {
   return frame.locate(address, extents).verdict == Placement::kOutside;
 }
 
+bool any_order_will_do(const Layout& written, const Layout& read) {
+  return (read.same_elements(written) && read.strides == written.strides) ||
+         disjoint(written, read);
+}
+
 }  // namespace torchy

@@ -84,5 +84,7 @@ Address address_of(const Layout& layout, Extents& extents);
 
 // Whether it is certain that the two layouts on one storage share no byte.
 bool disjoint(const Layout& written, const Layout& read);
+// Whether a pointwise op from one to the other gives the same result in whatever order it runs.
+bool any_order_will_do(const Layout& written, const Layout& read);
 
 }  // namespace torchy

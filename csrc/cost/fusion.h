@@ -59,6 +59,8 @@ constexpr int64_t kMaxMultiPassRow = 65536;
 constexpr int64_t kMaxMultiPassColumn = 256;
 // and only if there are rows for all threads.
 constexpr int64_t kMinMultiPassRows = 8;
+// Each pass computes its terms from the start, so their cost grows with the square of this.
+constexpr int kMaxPasses = 4;
 // Threads share a reduction that has too few rows for them, or that runs down long columns,
 constexpr int64_t kLongColumn = 512;
 // in parts of at least this much work,
@@ -124,6 +126,13 @@ constexpr int64_t kSmallUpdateShare = 3;
 constexpr int64_t spare_positions(int64_t length) { return length / 32 + 8; }
 // A reader whose result is over this many times the size of the storage stays pending, on a copy.
 constexpr int64_t kMaxReaderGrowth = 2;
+
+// Samples of a state: see schedule/samples.h.
+
+// A flush, or a kernel's siblings, may pass over this many. More are a loop's.
+constexpr int kMaxSamplesLeft = 3;
+// They are followed through this many ops.
+constexpr size_t kMaxSampleOps = 16;
 
 inline bool is_huge(const Value& value) { return value.nbytes >= kHugeBytes; }
 

@@ -44,7 +44,8 @@ const Names& moving_composites() {
 // Others of that kind, which are captured even if their arguments are small.
 const Names& other_composites() {
   static const auto* const names = new Names{
-      "binary_cross_entropy_with_logits", "select_backward", "slice_backward", "_safe_softmax"};
+      "binary_cross_entropy_with_logits", "index_put", "select_backward", "slice_backward",
+      "_safe_softmax"};
   return *names;
 }
 // clang-format on

@@ -43,9 +43,8 @@ bool writable(const at::Tensor& target, const Layout& layout, const Tensors& inp
   Cell& cell = cell_of(target);
   if (!claim_for_write(cell) || !layout.injective()) return false;
   return std::ranges::all_of(inputs, [&](const at::Tensor* input) {
-    if (input == &target || &cell_of(*input) != &cell) return true;
-    const Layout read = layout_of(*input);
-    return (read.same_elements(layout) && read.strides == layout.strides) || disjoint(layout, read);
+    return input == &target || &cell_of(*input) != &cell ||
+           any_order_will_do(layout, layout_of(*input));
   });
 }
 

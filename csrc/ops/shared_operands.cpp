@@ -4,8 +4,10 @@
 
 #include <c10/core/impl/COW.h>
 
+#include "core/frame.h"
 #include "ops/capture.h"
 #include "ops/recording.h"
+#include "ops/rewrites/decompose.h"
 #include "runtime/pins.h"
 #include "runtime/sharing.h"
 #include "tensor/lazy_impl.h"
@@ -29,16 +31,25 @@ struct Bytes {
 };
 
 // Stand-ins would hide that, and eager raises or depends on its loop order.
-bool writes_what_it_reads(const Operands& operands) {
-  for (const Operands::Tensor& target : operands.tensors) {
-    for (const Operands::Tensor& other : operands.tensors) {
-      if (!target.written || other.impl == target.impl) continue;
-      const Bytes written(*target.impl);
-      const Bytes read(*other.impl);
-      if (std::less()(read.begin, written.end) && std::less()(written.begin, read.end)) return true;
+bool writes_what_it_reads(const Call& call) {
+  const auto conflict = [&](const at::Tensor& target, const at::Tensor& other) {
+    if (!other.defined() || other.is_same(target)) return false;
+    if (call.op.handler.broadcasts && share_storage(target, other))
+      return !any_order_will_do(layout_of(target), layout_of(other));
+    const Bytes written(*target.unsafeGetTensorImpl());
+    const Bytes read(*other.unsafeGetTensorImpl());
+    return std::less()(read.begin, written.end) && std::less()(written.begin, read.end);
+  };
+  bool found = false;
+  for (size_t index = 0; index < call.args.size(); ++index) {
+    if (!call.op.writes(index, call.args) || !optional_tensor(call.args[index]).defined()) continue;
+    for (const c10::IValue& arg : call.args) {
+      for_each_tensor(arg, [&](const at::Tensor& other) {
+        found = found || conflict(call.tensor(index), other);
+      });
     }
   }
-  return false;
+  return found;
 }
 
 at::Tensor stand_in_for(const at::Tensor& tensor) {
@@ -82,7 +93,7 @@ bool record_on_shared_memory(const Call& call, const Operands& operands) {
     if (written && c10::impl::cow::is_cow_data_ptr(storage.data_ptr()))
       std::ignore = storage.mutable_data();  // Ends copy-on-write.
   }
-  if (writes_what_it_reads(operands)) return false;
+  if (writes_what_it_reads(call)) return false;
 
   const PinsSetAside pins;
   const Scoped<int> lenient(this_thread.strict_depth, 0);

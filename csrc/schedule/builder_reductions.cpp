@@ -44,6 +44,16 @@ c10::SmallVector<Run, 4> reduced_runs(const Node& node, bool merge) {
   return runs;
 }
 
+// How many passes over the row must end before an instruction has its value.
+int passes_before(const Program& program, int instruction) {
+  std::vector<int> passes(instruction + 1);
+  for (int at = 0; at <= instruction; ++at) {
+    for (const int arg : program.code[at].args) passes[at] = std::max(passes[at], passes[arg]);
+    passes[at] += int{program.code[at].reduces_row()};
+  }
+  return passes.back();
+}
+
 }  // namespace
 
 int Builder::expand_reduction(Node& node, AxisSet axes, Projection project) {
@@ -74,6 +84,11 @@ int Builder::expand_reduction(Node& node, AxisSet axes, Projection project) {
                      nullptr,         node.reduce,         node.parts};
   reduce.args.push_back(instance(source.value, source.layout.dtype, input, axes | loop));
   if (abandoned()) return kFailed;
+  const bool is_root = depth_ == 0;
+  if (fits_row && !is_root && row_reductions_ >= kMaxPasses &&
+      passes_before(program, reduce.args.front()) >= kMaxPasses) {
+    return obstruct(*node.value(), "it would take one pass too many over the row");
+  }
   if (tracks_index(node)) reduce.args.push_back(access(Opcode::kIndex, nullptr, c10::kLong, index));
   row_reductions_ += fits_row ? 1 : 0;
   cost_ = cost_before + (cost_ - cost_before + 1) * static_cast<int>(std::min<int64_t>(extent, 4));

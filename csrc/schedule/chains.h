@@ -13,6 +13,8 @@ class ChainCutter {
   // Call it for the cone's pointwise nodes and reductions in order. Returns the position of a node
   // to store now, at or before `at`; the next call is for the one after that.
   std::optional<size_t> visit(size_t at);
+  // Something else has just cut the chains.
+  void restart() { since_cut_ = {}; }
 
  private:
   // Upper bounds on what a kernel for a node would hold.

@@ -8,6 +8,7 @@
 #include <queue>
 
 #include "cost/fusion.h"
+#include "schedule/samples.h"
 #include "schedule/updates.h"
 
 namespace torchy {
@@ -104,6 +105,8 @@ class Grouping {
     const auto absent = [&](const Node* node) {
       return !node->opaque() && piece.latest_instance(*node->value()) < 0;
     };
+    const auto left = [&](const Value* sample) { return piece.latest_instance(*sample) < 0; };
+    int samples_left = 0;
     for (size_t seen = 0;;) {
       for (; seen < piece.instances.size(); ++seen) {
         const Builder::Instance& instance = piece.instances[seen];
@@ -121,7 +124,10 @@ class Grouping {
       if (candidates.empty()) return;
       const Candidate next = candidates.top();
       candidates.pop();
-      if (absent(next.node)) piece.extend(*next.node, next.instance);
+      if (!absent(next.node)) continue;
+      if (std::ranges::any_of(samples_before(*next.node), left) && ++samples_left > kMaxSamplesLeft)
+        continue;
+      piece.extend(*next.node, next.instance);
     }
   }
 

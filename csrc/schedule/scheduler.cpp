@@ -10,6 +10,7 @@
 #include "schedule/chains.h"
 #include "schedule/epilogue.h"
 #include "schedule/grouping.h"
+#include "schedule/samples.h"
 #include "schedule/updates.h"
 
 namespace torchy {
@@ -54,6 +55,14 @@ bool stands_alone(const Node& node, const Cone& cone) {
   });
 }
 
+// Running samples first parts kernels. That is worth it in a loop, or to let an update be in place.
+bool runs_samples_first(const Cone& cone) {
+  int left = 0;
+  return std::ranges::any_of(cone, [&](const Node* node) {
+    return !samples_before(*node).empty() && (node->overwrites || ++left > kMaxSamplesLeft);
+  });
+}
+
 class Scheduler {
  public:
   Scheduler(Demand& demand, Runner& runner) : demand_(demand), runner_(runner) {}
@@ -64,9 +73,10 @@ class Scheduler {
     const Cone cone(values);
     const Scoped<const Cone*> scope(demand_.needed, &cone);
     ChainCutter cutter(cone);
-    const auto take_steps = [&] { return store_in_program_order(cone, cutter); };
-    if (is_plannable(cone)) return store_by_plan(values, cone, cone, take_steps);
-    if (std::ranges::none_of(cone, &Node::opaque)) {
+    const bool sampled = runs_samples_first(cone);
+    const auto take_steps = [&] { return store_in_program_order(cone, cutter, sampled); };
+    if (!sampled && is_plannable(cone)) return store_by_plan(values, cone, cone, take_steps);
+    if (!sampled && std::ranges::none_of(cone, &Node::opaque)) {
       const Cone wider = with_siblings(cone, demand_.last_order);
       if (is_plannable(wider)) return store_by_plan(values, cone, wider, take_steps);
     }
@@ -75,15 +85,19 @@ class Scheduler {
   }
 
  private:
-  // Runs the opaque nodes, and cuts long chains. Returns whether that took any step.
-  bool store_in_program_order(const Cone& cone, ChainCutter& cutter) {
+  // Runs the opaque nodes and any samples, and cuts long chains. Returns whether that took any
+  // step.
+  bool store_in_program_order(const Cone& cone, ChainCutter& cutter, bool sampled) {
     bool stepped = false;
     for (size_t at = 0; at < cone.size(); ++at) {
       const Node& node = *cone.nodes()[at];
+      if (sampled && !node.retired && store_samples(node)) {
+        cutter.restart();
+        stepped = true;
+      }
       if (node.retired) continue;
       if (node.opaque()) {
-        store_inputs(node);
-        if (!node.retired) store(node.any_value());
+        store_with_inputs(node);
         stepped = true;
       } else if (const std::optional<size_t> cut = cutter.visit(at)) {
         at = *cut;
@@ -97,13 +111,34 @@ class Scheduler {
     return stepped;
   }
 
-  void store_inputs(const Node& call) {
+  bool store_samples(const Node& next) {
+    Samples samples;
+    next.for_each_source([&](Value* state) {
+      const size_t known = samples.size();
+      add_samples(*state, next, samples);
+      // Or each step's samples would compute a longer history, in a kernel of their own.
+      if (samples.size() > known && !is_huge(*state)) samples.push_back(state);
+    });
+    if (samples.empty()) return false;
+    for (const Value* sample : samples) demand_.want(*sample, "a state is sampled, and then replaced");
+    const Cone cone(samples);
+    const Scoped<const Cone*> scope(demand_.needed, &cone);
+    const Scoped<uint64_t> horizon(demand_.last_order, next.order - 1);
+    for (const Node* node : cone) {
+      if (!node->retired && node->opaque()) store_with_inputs(*node);
+    }
+    store_latest_first(samples);
+    return true;
+  }
+
+  void store_with_inputs(const Node& call) {
     Values inputs;
     call.for_each_source([&](Value* source) {
       demand_.want(*source, why_sources_are_stored(call));
       if (source->pending()) inputs.push_back(source);
     });
     if (!inputs.empty()) store_together(inputs, Cone(inputs));
+    if (!call.retired) store(call.any_value());
   }
 
   void store_together(c10::ArrayRef<Value*> values, const Cone& cone) {

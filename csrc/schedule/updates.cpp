@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cost/fusion.h"
+#include "schedule/samples.h"
 
 namespace torchy {
 namespace {
@@ -57,6 +58,7 @@ c10::SmallVector<Value*, 4> readers_to_run_first(const Node& write, const Cone& 
 
 Cone cone_to_replay(c10::ArrayRef<Value*> values) {
   return Cone(values, [](const Node& node, Cone::Add add) {
+    std::ranges::for_each(samples_before(node), add);
     if (!is_small_update(node)) return;
     for_each_earlier_reader(node, [&](const Node& reader) {
       const Value* result = end_of_expression(reader.any_value(), node.order - 1);

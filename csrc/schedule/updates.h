@@ -17,7 +17,8 @@ bool repeats_update(const Node& later, const Node& write);
 // The results to store before `write`, whose history is given, so that nothing else reads its base.
 c10::SmallVector<Value*, 4> readers_to_run_first(const Node& write, const Cone& history);
 
-// What to replay for these values: their cone, and what reads a base before a small update of it.
+// What to replay for these values: their cone, its samples, and what reads a base before a small
+// update of it.
 Cone cone_to_replay(c10::ArrayRef<Value*> values);
 
 // The results to store first because computing them within the group would keep its root, a small

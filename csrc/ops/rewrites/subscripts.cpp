@@ -60,9 +60,9 @@ struct Subscripts {
     return {-size, size - 1};
   }
 
-  bool check_ranges(const Op& op) const {
+  bool in_range(const Op& op, decltype(checked_range) range_of = checked_range) const {
     for (size_t which = 0; which < indices.size(); ++which) {
-      if (!checked_range(indices[which], valid(which), op).within(valid(which))) return false;
+      if (!range_of(indices[which], valid(which), op).within(valid(which))) return false;
     }
     return true;
   }
@@ -118,7 +118,7 @@ bool record_subscripts(const Call& call) {
   const Tensor& self = subscripts->self;
   const bool replays_quickly = self.is_contiguous() || self.dim() == 1 ||
                                self.numel() <= c10::multiply_integers(subscripts->result_sizes());
-  return replays_quickly && subscripts->check_ranges(call.op) &&
+  return replays_quickly && subscripts->in_range(call.op) &&
          record_parts(call, select_positions);
 }
 
@@ -152,11 +152,16 @@ bool record_put(const Call& call) {
   const Tensor& self = subscripts->self;
   const Tensor& values = call.tensor(2);
   const auto aliases = [&](const Tensor& other) { return share_storage(other, self); };
-  return is_wide_float(self) && values.scalar_type() == self.scalar_type() &&
-         values.sizes().equals(subscripts->result_sizes()) && layout_of(self).injective() &&
-         !aliases(values) && std::ranges::none_of(subscripts->indices, aliases) &&
-         (call.args[3].toBool() || fuses_into_overwrite(self, values)) &&
-         subscripts->check_ranges(call.op) && record_parts(call, put_at_positions);
+  if (!is_wide_float(self) || !is_traceable(values) || values.scalar_type() != self.scalar_type() ||
+      !values.sizes().equals(subscripts->result_sizes()) || !layout_of(self).injective() ||
+      aliases(values) || std::ranges::any_of(subscripts->indices, aliases)) {
+    return false;
+  }
+  // Sums have other bits than ATen's, so this must not depend on who else can reach the operands.
+  if (call.args[3].toBool())
+    return subscripts->in_range(call.op, measured_range) && run_decomposed(call, put_at_positions);
+  return fuses_into_overwrite(self, values) && subscripts->in_range(call.op) &&
+         record_parts(call, put_at_positions);
 }
 
 }  // namespace
