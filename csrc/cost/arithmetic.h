@@ -29,6 +29,8 @@ constexpr bool is_large_reduction(int64_t elements, int64_t results) {
 // An op that is decomposed has more to record, and ATen has fused it already. By the elements of
 // its largest argument:
 constexpr int64_t kLargeStatistic = 32768;
+// BLAS starts a dot product, or a matrix's with a vector, far sooner.
+constexpr int64_t kLargeDotProduct = 262144;
 constexpr int64_t kLargeSoftmax = 65536;
 constexpr int64_t kLargeLayerNorm = 131072;
 // The norms that follow convolutions pay sooner, as they spare two changes of layout.

@@ -35,6 +35,9 @@ inline constinit thread_local Ledger own_ledger;
 // An op that can fuse is not small if it has a tensor of this many elements.
 constexpr int64_t kAlwaysDeferred = 32768;
 
+// Past this many elements, ATen's wider vectors make up for its longer start.
+constexpr int64_t kLargestForSmallKernel = 4096;
+
 // An idle thread leaves a storage untracked if copying it costs no more than tracking it,
 constexpr size_t kLargestUntracked = 4096;
 // and if it has made that storage, or used it this many times.

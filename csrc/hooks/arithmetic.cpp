@@ -1,5 +1,5 @@
 // For `a + b` and its kin, parsing arguments, letting go of the GIL and dispatching cost more than
-// recording does. Where every layer on the way down would do nothing, the op is recorded directly.
+// recording does. Where every layer on the way down would do nothing, the op is recorded directly, or given to a small kernel.
 // Otherwise, if no Python code could tell, it still skips the parser.
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/ScalarOps.h>
@@ -52,6 +52,15 @@ bool interests_autograd(const at::Tensor* tensor) {
           tensor->_fw_grad(/*level=*/0).defined());
 }
 
+bool record_directly(const Call& call) {
+  std::optional<Attribution> attribution;
+  if (is_timing()) attribution.emplace(call.op, Operands(call.op, call.args));
+  if (!call.op.handler(call)) return false;
+  own_ledger.add(kDispatchTime);
+  own_ledger.note_deferred();
+  return true;
+}
+
 enum Operation : uint8_t { kAdd, kSubtract, kMultiply, kDivide };
 
 template <Operation kOp>
@@ -76,24 +85,28 @@ PyObject* compute(PyObject* self, Objects args, Original original) {
   const std::optional<c10::Scalar> number = b == nullptr ? exact_number(args[0]) : std::nullopt;
   if (a == nullptr || (b == nullptr && !number)) return original();
 
-  if (!own_ledger.is_aside() && !interests_autograd(a) && !interests_autograd(b) &&
+  const auto plain = [](const at::Tensor* one) {
+    return one == nullptr || is_plain_cpu(*one->unsafeGetTensorImpl());
+  };
+  std::optional<Operands> operands;
+  std::optional<Capture> capture;
+  if (!interests_autograd(a) && !interests_autograd(b) &&
       op_tables().stock.in_place(*overloads[1])) {
     Borrowed boxed;
     boxed.add(*a);
     b != nullptr ? boxed.add(*b) : boxed.add(*number);
     if (kOp == kAdd || kOp == kSubtract) boxed.add(1);
     const Operator& op = *overloads[b != nullptr ? 1 : 0];
-    std::optional<Attribution> attribution;
-    if (is_timing()) attribution.emplace(op, Operands(op, boxed.args()));
-    if (Outputs results; op.handler({op, boxed.args(), results})) {
-      own_ledger.add(kDispatchTime);
-      own_ledger.note_deferred();
+    Outputs results;
+    if (!own_ledger.is_aside()) {
+      if (record_directly({op, boxed.args(), results}))
+        return THPVariable_Wrap(std::move(results.front()));
+    } else if (plain(a) && plain(b) &&
+               capture.emplace(op, operands.emplace(op, boxed.args())).handle(boxed.args(), results)) {
+      capture.reset();
       return THPVariable_Wrap(std::move(results.front()));
     }
   }
-  const auto plain = [](const at::Tensor* one) {
-    return one == nullptr || is_plain_cpu(*one->unsafeGetTensorImpl());
-  };
   if (!plain(a) || !plain(b)) return original();
   const at::Tensor wrapped =
       b == nullptr ? at::native::wrapped_scalar_tensor(*number) : at::Tensor();
@@ -102,6 +115,8 @@ PyObject* compute(PyObject* self, Objects args, Original original) {
     const py::gil_scoped_release unlocked;
     result = dispatch<kOp>(*a, b != nullptr ? *b : wrapped);
   }
+  if (capture) capture->adopt(result);
+  capture.reset();
   return THPVariable_Wrap(std::move(result));
   END_HANDLE_TH_ERRORS
 }

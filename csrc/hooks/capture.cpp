@@ -43,13 +43,12 @@ void CaptureKernel::operator()(const c10::OperatorHandle& handle, c10::DispatchK
   // The kernel pops its arguments, and a view's source is looked at afterwards.
   const c10::IValue source = op.route == Operator::Route::kView ? args.front() : c10::IValue();
   Capture capture(op, operands);
-  if (Outputs results; capture.offers_to_handler() && capture.record(args, results)) {
+  if (Outputs results; capture.handle(args, results)) {
     if (results.empty()) results.push_back(args[std::countr_zero(op.written)].toTensor());
     torch::jit::drop(*stack, args.size());
     for (at::Tensor& result : results) stack->emplace_back(std::move(result));
     return;
   }
-  capture.pass_on();
   std::optional<Loan> loan;
   if (op.lends()) loan.emplace(op, operands);
   kernel_below(keys).callBoxed(handle, keys, stack);

@@ -92,15 +92,15 @@ Result enter(c10::OperatorKernel* functor, c10::DispatchKeySet keys, Args... arg
   if (next == nullptr) {
     capture.emplace(op, operands);
     if constexpr (kFromHandler<Result>) {
-      if (capture->offers_to_handler()) {
+      if (capture->takes_boxed_call()) {
         Borrowed boxed;
         (boxed.add(args), ...);
         Outputs results;
-        if (capture->record(boxed.args(), results))
+        if (capture->handle(boxed.args(), results))
           return result_of_handler<Result>(results, args...);
       }
     }
-    capture->pass_on();
+    if (!kFromHandler<Result> || !capture->takes_boxed_call()) capture->pass_on();
     next = &kernel.kernel_below(keys);
   }
   Result result = next->call<Result, Args...>(kernel.handle(), keys, std::forward<Args>(args)...);

@@ -159,6 +159,12 @@ Capture::~Capture() {
   if (eager_ && !was_native_ && thread_.pin_token != 0) unpin_all();
 }
 
+bool Capture::handle(std::span<c10::IValue> args, Outputs& results) {
+  if (offers_ && record(args, results)) return true;
+  pass_on();
+  return offers_to_small_kernel() && run_small_kernel(args, results);
+}
+
 bool Capture::record(std::span<c10::IValue> args, Outputs& results) {
   std::optional<Attribution> attribution;
   if (is_timing()) attribution.emplace(op_, operands_);
@@ -197,6 +203,12 @@ void Capture::run_now() {
   if (is_timing() && !metadata_only && op_.counted)
     timer_.start(op_.time(lazy_ ? why_run_at_once(op_, operands_, aside_) : Why::kSwitchedOff));
   enter_native_kernel();
+}
+
+bool Capture::run_small_kernel(std::span<c10::IValue> args, Outputs& results) const {
+  if (!op_tables().stock.in_place(op_) || !op_.small_kernel({op_, args, results})) return false;
+  for (at::Tensor& result : results) adopt(result);
+  return true;
 }
 
 // Kernels keep raw pointers across the ops that they call, so none of those may be deferred.

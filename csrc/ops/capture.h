@@ -9,11 +9,11 @@
 
 namespace torchy {
 
-// One call's way through the capture key. Its arguments need be boxed only for a handler:
+// One call's way through the capture key. Its arguments need not always be boxed:
 //
 //   Capture capture(op, operands);
-//   if (capture.offers_to_handler() && capture.record(args, results)) return;
-//   capture.pass_on();
+//   if (!capture.takes_boxed_call()) capture.pass_on();
+//   else if (capture.handle(args, results)) return;
 //   ... call the kernel below the key, and then adopt() each result ...
 class Capture {
  public:
@@ -22,9 +22,11 @@ class Capture {
   Capture& operator=(const Capture&) = delete;
   ~Capture();
 
-  bool offers_to_handler() const { return offers_; }
-  // Returns false, and changes nothing, if the handler declines.
-  bool record(std::span<c10::IValue> args, Outputs& results);
+  // Has the call deferred or, if it is small, run without ATen. Otherwise passes it on, and returns
+  // false.
+  bool handle(std::span<c10::IValue> args, Outputs& results);
+  // If not, pass_on() does the same as that.
+  bool takes_boxed_call() const { return offers_ || offers_to_small_kernel(); }
   // Brings the arguments up to date, unless the kernel touches no bytes or only calls other ops.
   void pass_on();
   // The same for a handler that wants the op to run now after all.
@@ -38,6 +40,9 @@ class Capture {
  private:
   enum class Way : uint8_t { kNow, kView, kComposite };
 
+  bool offers_to_small_kernel() const { return aside_ && op_.small_kernel != nullptr; }
+  bool record(std::span<c10::IValue> args, Outputs& results);
+  bool run_small_kernel(std::span<c10::IValue> args, Outputs& results) const;
   void enter_native_kernel();
   void adopt_view(at::Tensor& result) const;
 

@@ -6,6 +6,7 @@
 
 #include "ops/pointwise.h"
 #include "ops/rewrites/sparse.h"
+#include "ops/small_kernels.h"
 #include "ops/tables.h"
 
 namespace torchy {
@@ -78,6 +79,7 @@ void classify_aten(Operator& op, const c10::OperatorHandle& handle) {
   }
   const auto found = op_tables().handlers.find(full_name);
   op.handler = found != op_tables().handlers.end() ? found->second : pointwise_handler(handle);
+  op.small_kernel = small_kernel_for(full_name);
   extend_to_sparse_rows(full_name, op.handler);
 }
 

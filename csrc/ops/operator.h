@@ -76,6 +76,10 @@ struct Handler {
 };
 using Handlers = std::map<std::string, Handler, std::less<>>;
 
+// Computes a call at once, with ATen's bits, or changes nothing and returns false. Its arguments are
+// plain CPU tensors that are up to date.
+using SmallKernel = bool (*)(const Call&);
+
 // How the capture key treats an operator.
 struct Operator : Op {
   enum class Route : uint8_t {
@@ -90,6 +94,7 @@ struct Operator : Op {
 
   Route route = Route::kRunNow;
   Handler handler;
+  SmallKernel small_kernel = nullptr;
   size_t argument_count = 0;
   size_t result_count = 0;
   uint64_t written = 0;  // One bit per argument.

@@ -221,13 +221,13 @@ void add_statistics_decompositions(Handlers& handlers) {
            {"count_nonzero", count_nonzero},
            {"count_nonzero.dim_IntList", count_nonzero},
            {"nansum", nansum},
-           {"dot", dot},
-           {"mv", matrix_times_vector},
            {"triu", triangle<true>},
            {"tril", triangle<false>},
        })) {
     handlers[name] = decomposed(decomposition, at_least<kLargeStatistic>);
   }
+  handlers["dot"] = decomposed(dot, at_least<kLargeDotProduct>);
+  handlers["mv"] = decomposed(matrix_times_vector, at_least<kLargeDotProduct>);
 }
 
 }  // namespace torchy
