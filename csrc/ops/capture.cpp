@@ -60,10 +60,7 @@ void make_lazy(at::Tensor& result, bool idle) {
 // Whether an op that has a handler should run at once, as deferring has been losing. This counts
 // towards the end of the pause.
 bool steps_aside(const Operator& op, const Operands& operands) {
-  if (!own_ledger.is_aside() || settings().backend == Backend::kJit) return false;
-  const ThreadState& thread = this_thread;
-  // In a strict region, running at once could raise.
-  if (thread.strict_depth > 0 || thread.decomposing || thread.must_defer) return false;
+  if (!thread_is_aside()) return false;
   const Handler& handler = op.handler;
   if (handler.may_round != nullptr && handler.may_round(operands)) return false;
   // In ATen's arithmetic, a product or a norm cannot fuse at any size.
@@ -79,6 +76,13 @@ bool steps_aside(const Operator& op, const Operands& operands) {
 bool thread_is_lazy() {
   return settings().enabled.load(std::memory_order_relaxed) && this_thread.eager_depth == 0 &&
          !inner_ops_are_watched();
+}
+
+bool thread_is_aside() {
+  if (!own_ledger.is_aside() || settings().backend == Backend::kJit) return false;
+  const ThreadState& thread = this_thread;
+  // In a strict region, running at once could raise.
+  return thread.strict_depth == 0 && !thread.decomposing && !thread.must_defer;
 }
 
 void prepare_operands(const Operator& op, const Operands& operands) {
@@ -185,7 +189,7 @@ void Capture::pass_on() {
   if (way_ == Way::kView) enter_native_kernel();
 }
 
-void Capture::run_now() {
+void Capture::run_now(bool in_own_kernel) {
   way_ = Way::kNow;
   // Forward AD converts every operand that meets a missing tangent.
   const bool metadata_only =
@@ -200,8 +204,11 @@ void Capture::run_now() {
   }
   thread_.metadata_only = metadata_only;
   thread_.sparse_memory = op_.leaves_blank;
-  if (is_timing() && !metadata_only && op_.counted)
-    timer_.start(op_.time(lazy_ ? why_run_at_once(op_, operands_, aside_) : Why::kSwitchedOff));
+  if (is_timing() && !metadata_only && op_.counted) {
+    timer_.start(op_.time(in_own_kernel ? Why::kNone
+                          : lazy_       ? why_run_at_once(op_, operands_, aside_)
+                                        : Why::kSwitchedOff));
+  }
   enter_native_kernel();
 }
 

@@ -30,7 +30,7 @@ class Capture {
   // Brings the arguments up to date, unless the kernel touches no bytes or only calls other ops.
   void pass_on();
   // The same for a handler that wants the op to run now after all.
-  void run_now();
+  void run_now(bool in_own_kernel = false);
   // Gives a new tensor a LazyImpl, so that writes to it can be deferred.
   void adopt(at::Tensor& result) const;
   void adopt(std::span<c10::IValue> results) const;
@@ -71,5 +71,7 @@ bool run_now(const Call& call);
 bool run_captured(const Call& call);
 
 bool thread_is_lazy();
+// Whether it has stepped aside, and nothing around this op needs it deferred all the same.
+bool thread_is_aside();
 
 }  // namespace torchy

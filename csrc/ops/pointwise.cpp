@@ -6,6 +6,8 @@
 #include "core/thread_state.h"
 #include "cost/arithmetic.h"
 #include "cost/fusion.h"
+#include "ops/capture.h"
+#include "ops/lone_kernel.h"
 #include "ops/recording.h"
 #include "ops/rewrites/slices.h"
 #include "ops/strides.h"
@@ -128,6 +130,7 @@ class PointwiseForm {
     const auto args = call.args.first(call.args.size() - (form_ == kOut ? 1 : 0));
     const at::Tensor* target =
         form_ == kFunctional ? nullptr : &call.tensor(form_ == kOut ? args.size() : 0);
+    if (form_ == kFunctional && thread_is_aside() && run_alone(call)) return true;
     at::Tensor result;
     {
       const Recording recording;
@@ -179,6 +182,40 @@ class PointwiseForm {
   }
 
  private:
+  bool run_alone(const Call& call) {
+    Tensors inputs;
+    c10::SmallVector<int64_t, 2> scalars;
+    std::shared_ptr<const LoneKernel> lone;
+    std::shared_ptr<const cpu::Kernel> kernel;
+    for (const c10::IValue& arg : call.args) {
+      if (!arg.isTensor() || !arg.toTensor().defined()) continue;
+      const at::Tensor& tensor = arg.toTensor();
+      if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) continue;
+      if (tensor.numel() >= kAlwaysDeferred || !is_traceable(tensor) || is_pending(tensor))
+        return false;
+      inputs.push_back(&tensor);
+    }
+    if (inputs.empty() || !rule_.reads_self || settings().verify) return false;
+    const Layout layout = Layout::contiguous(inputs[0]->scalar_type(), inputs[0]->sizes());
+    const auto in_step = [&](const at::Tensor* input) {
+      return input->sizes().equals(layout.sizes) && input->strides().equals(layout.strides);
+    };
+    if (!std::ranges::all_of(inputs, in_step)) return false;
+    {
+      const TraceLock lock;
+      const Signature* signature = signatures_.find(call.args, scalars);
+      if (signature == nullptr || arithmetic_of(is_exact(*signature, inputs, layout),
+                                                is_large_pointwise(layout)) != Arithmetic::kOwn) {
+        return false;
+      }
+      if (!lone_ || !lone_->is_for(*signature, layout.numel()))
+        lone_ = std::make_shared<const LoneKernel>(*signature, layout.numel());
+      lone = lone_;
+      kernel = lone->find();
+    }
+    return kernel != nullptr && lone->run(*kernel, call, inputs, scalars);
+  }
+
   bool append_slice_sum(const SliceSum& sum, const Signature& add, const Call& call,
                         const Layout& layout) const {
     Value* value = sum.append_update(add, call.op, form_ == kInPlace);
@@ -240,6 +277,7 @@ class PointwiseForm {
   c10::OperatorHandle functional_;
   const Operator* recorded_ = nullptr;  // An out= form is recorded as the functional one.
   SignatureTable signatures_;
+  std::shared_ptr<const LoneKernel> lone_;  // The last that was needed.
   c10::SmallVector<size_t, 4> order_;  // The arguments that TensorIterator gets, in its order.
 };
 

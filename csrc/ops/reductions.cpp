@@ -3,6 +3,7 @@
 
 #include "cost/arithmetic.h"
 #include "cost/fusion.h"
+#include "ops/capture.h"
 #include "ops/recording.h"
 #include "schedule/program.h"
 
@@ -139,6 +140,7 @@ bool record(const Reduction& reduction, const Call& call) {
     const Layout layout = reduced_layout(layout_of(input), *reduced, keep, *dtype);
     const Arithmetic arithmetic =
         reduction_arithmetic(reduction.kind, layout_of(input), *reduced, layout);
+    if (arithmetic == Arithmetic::kAten && thread_is_aside()) return false;
     if (arithmetic == Arithmetic::kOwn && reduction.kind == ReduceKind::kSum)
       return call.finish(tensor_for(append_float_sum(call, *reduced, keep, *dtype), layout));
 

@@ -35,6 +35,12 @@ class KernelCache {
   Found find(c10::ArrayRef<cpu::Nest> nests, const Request& request, Signals& signals,
              Kernels& kernels);
 
+  // By Nest::key(). Null if it is not.
+  std::shared_ptr<const cpu::Kernel> loaded(const std::string& key) const {
+    const auto found = loaded_.find(key);
+    return found != loaded_.end() ? found->second : nullptr;
+  }
+
   bool is_compiling() const;
   // Waits, without the lock, for as long as is_compiling().
   void finish_compiling();
