@@ -1,6 +1,6 @@
 // For `a + b` and its kin, parsing arguments, letting go of the GIL and dispatching cost more than
-// recording does. Where every layer on the way down would do nothing, the op is recorded directly, or given to a small kernel.
-// Otherwise, if no Python code could tell, it still skips the parser.
+// recording does. Where every layer on the way down would do nothing, the op is recorded directly,
+// or given to a small kernel. Otherwise, if no Python code could tell, it still skips the parser.
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/ScalarOps.h>
 #include <torch/csrc/Exceptions.h>
@@ -102,7 +102,8 @@ PyObject* compute(PyObject* self, Objects args, Original original) {
       if (record_directly({op, boxed.args(), results}))
         return THPVariable_Wrap(std::move(results.front()));
     } else if (plain(a) && plain(b) &&
-               capture.emplace(op, operands.emplace(op, boxed.args())).handle(boxed.args(), results)) {
+               capture.emplace(op, operands.emplace(op, boxed.args()))
+                   .handle(boxed.args(), results)) {
       capture.reset();
       return THPVariable_Wrap(std::move(results.front()));
     }

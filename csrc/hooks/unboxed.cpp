@@ -8,6 +8,8 @@
 
 #include "hooks/borrowed.h"
 #include "hooks/capture_kernel.h"
+#include "ops/recording.h"
+#include "ops/views.h"
 
 namespace torchy::hooks {
 namespace {
@@ -40,6 +42,9 @@ void note(Operands& operands, const Arg& arg, bool written) {
     for (const at::Tensor& tensor : arg) operands.add(tensor, written);
   } else if constexpr (std::is_same_v<Arg, at::Scalar>) {
     operands.add(arg);
+  } else if constexpr (std::is_same_v<Arg, c10::SymIntArrayRef>) {
+    if (const auto sizes = operands.tensors.empty() ? c10::asIntArrayRefSlowOpt(arg) : std::nullopt)
+      operands.add_sizes(*sizes);
   } else if constexpr (std::is_same_v<Arg, Indices>) {
     operands.add(c10::IValue(arg), written);
   } else if constexpr (std::is_same_v<Arg, std::optional<c10::Device>>) {
@@ -80,6 +85,17 @@ void adopt(const Capture& capture, Result& result) {
   }
 }
 
+template <class Source, class... Args>
+std::optional<One> make_view(Capture& capture, const Source& source, const Args&... args) {
+  if constexpr (std::is_same_v<Source, One> &&
+                requires(Layout& layout) { view_layout(layout, args...); }) {
+    if (!capture.may_make_view(source)) return std::nullopt;
+    if (Layout layout = layout_of(source); view_layout(layout, args...))
+      return capture.make_view(layout);
+  }
+  return std::nullopt;
+}
+
 template <class Result, class... Args>
 Result enter(c10::OperatorKernel* functor, c10::DispatchKeySet keys, Args... args) {
   auto& kernel = *static_cast<CaptureKernel*>(functor);
@@ -91,6 +107,9 @@ Result enter(c10::OperatorKernel* functor, c10::DispatchKeySet keys, Args... arg
   std::optional<Capture> capture;
   if (next == nullptr) {
     capture.emplace(op, operands);
+    if constexpr (std::is_same_v<Result, One>) {
+      if (std::optional<One> view = make_view(*capture, args...)) return std::move(*view);
+    }
     if constexpr (kFromHandler<Result>) {
       if (capture->takes_boxed_call()) {
         Borrowed boxed;

@@ -4,6 +4,7 @@
 
 #include "cost/arithmetic.h"
 #include "cost/ledger.h"
+#include "ops/capture.h"
 #include "ops/recording.h"
 #include "runtime/sharing.h"
 #include "tensor/lazy_impl.h"
@@ -64,6 +65,8 @@ Why why_run_at_once(const Operator& op, const Operands& operands, bool stepped_a
   const Why why = why_left_to_pytorch(op, operands);
   if (why == Why::kNoRule || why == Why::kNotDense) return why;
   if (stepped_aside) return has_routine(op.handler) ? why : Why::kSteppedAside;
+  if (why == Why::kArguments && thread_is_aside() && operands.most_elements() < kAlwaysDeferred)
+    return Why::kSteppedAside;
   const TraceLock lock;
   const auto is_out_of_reach = [](const Operands::Tensor& tensor) {
     const Cell* cell = storages().find(tensor.impl->unsafe_storage().unsafeGetStorageImpl());

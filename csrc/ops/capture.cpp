@@ -178,12 +178,36 @@ bool Capture::record(std::span<c10::IValue> args, Outputs& results) {
   return recorded;
 }
 
-void Capture::pass_on() {
+void Capture::note_passing() {
   idle_ = way_ != Way::kComposite && own_ledger.passes_idly();
   for (size_t at = 0; idle_ && at < operands_.tensors.size(); ++at) {
     const LazyImpl* lazy = LazyImpl::from(operands_.tensors[at].impl);
     if (lazy != nullptr && !lazy->cell().untracked) untrack_if_often_used(lazy->cell());
   }
+}
+
+bool Capture::may_make_view(const at::Tensor& source) const {
+  return way_ == Way::kView && op_.has_view_layout && is_traceable(source, Numbers::kAny) &&
+         thread_is_lazy();
+}
+
+at::Tensor Capture::make_view(const Layout& layout) {
+  note_passing();
+  const c10::TensorImpl& source = *operands_.tensors.front().impl;
+  const LazyImpl* lazy = LazyImpl::from(&source);
+  const bool tracked = lazy != nullptr && !lazy->cell().untracked;
+  at::Tensor view = tracked ? at::detail::make_tensor<LazyImpl>(c10::TensorImpl::VIEW, *lazy)
+                            : at::detail::make_tensor<c10::TensorImpl>(
+                                  c10::TensorImpl::VIEW, c10::Storage(source.unsafe_storage()),
+                                  source.key_set(), source.dtype());
+  view.unsafeGetTensorImpl()->set_sizes_and_strides(
+      c10::IntArrayRef(layout.sizes), c10::IntArrayRef(layout.strides), layout.offset);
+  if (lazy == nullptr) adopt_view(view);
+  return view;
+}
+
+void Capture::pass_on() {
+  note_passing();
   if (way_ == Way::kNow) return run_now();
   thread_.metadata_only = way_ == Way::kView || op_.route == Route::kMetadataComposite;
   if (way_ == Way::kView) enter_native_kernel();

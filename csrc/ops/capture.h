@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "core/layout.h"
 #include "core/thread_state.h"
 #include "ops/operator.h"
 
@@ -31,6 +32,9 @@ class Capture {
   void pass_on();
   // The same for a handler that wants the op to run now after all.
   void run_now(bool in_own_kernel = false);
+  // A view whose layout is known can instead be made here.
+  bool may_make_view(const at::Tensor& source) const;
+  at::Tensor make_view(const Layout& layout);
   // Gives a new tensor a LazyImpl, so that writes to it can be deferred.
   void adopt(at::Tensor& result) const;
   void adopt(std::span<c10::IValue> results) const;
@@ -43,6 +47,7 @@ class Capture {
   bool offers_to_small_kernel() const { return aside_ && op_.small_kernel != nullptr; }
   bool record(std::span<c10::IValue> args, Outputs& results);
   bool run_small_kernel(std::span<c10::IValue> args, Outputs& results) const;
+  void note_passing();
   void enter_native_kernel();
   void adopt_view(at::Tensor& result) const;
 

@@ -7,8 +7,8 @@
 
 namespace torchy {
 
-// An inexact pointwise op needs its kernel even on a thread that has stepped aside, where the next op
-// would only flush it. So on dense operands it is launched at the statement, without a trace.
+// An inexact pointwise op needs its kernel even on a thread that has stepped aside, where the next
+// op would only flush it. So on dense operands it is launched at the statement, without a trace.
 class LoneKernel {
  public:
   LoneKernel(const Signature& signature, int64_t elements);

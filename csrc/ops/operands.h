@@ -21,6 +21,7 @@ struct Operands {
   std::optional<c10::Storage> storage;
   bool scaled = false;  // Some number, such as add's alpha, is not 1.
   bool complex_number = false;
+  int64_t made = 0;  // The elements that a factory is asked for.
 
   Operands() = default;
   Operands(const Operator& op, std::span<const c10::IValue> args);
@@ -33,6 +34,8 @@ struct Operands {
     complex_number = complex_number || number.isComplex();
   }
   void add(const c10::IValue& arg, bool written);
+  // Give it a call's first argument, if that is a list of sizes.
+  void add_sizes(c10::IntArrayRef sizes);
 
   using TensorTest = bool (*)(const c10::TensorImpl&);
   bool all_plain_cpu(TensorTest or_else = nullptr) const;

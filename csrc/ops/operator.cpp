@@ -8,6 +8,7 @@
 #include "ops/rewrites/sparse.h"
 #include "ops/small_kernels.h"
 #include "ops/tables.h"
+#include "ops/views.h"
 
 namespace torchy {
 namespace {
@@ -79,6 +80,7 @@ void classify_aten(Operator& op, const c10::OperatorHandle& handle) {
   }
   const auto found = op_tables().handlers.find(full_name);
   op.handler = found != op_tables().handlers.end() ? found->second : pointwise_handler(handle);
+  op.has_view_layout = has_view_layout(full_name);
   op.small_kernel = small_kernel_for(full_name);
   extend_to_sparse_rows(full_name, op.handler);
 }

@@ -76,8 +76,8 @@ struct Handler {
 };
 using Handlers = std::map<std::string, Handler, std::less<>>;
 
-// Computes a call at once, with ATen's bits, or changes nothing and returns false. Its arguments are
-// plain CPU tensors that are up to date.
+// Computes a call at once, with ATen's bits, or changes nothing and returns false. Its arguments
+// are plain CPU tensors that are up to date.
 using SmallKernel = bool (*)(const Call&);
 
 // How the capture key treats an operator.
@@ -99,11 +99,12 @@ struct Operator : Op {
   size_t result_count = 0;
   uint64_t written = 0;  // One bit per argument.
   bool returns_tensors = false;
-  bool fills = false;         // It writes every element of the arguments that it writes.
-  bool leaves_blank = false;  // It allocates memory, and writes none of it.
-  bool only_moves = false;    // A composite that does no arithmetic.
-  bool converts = false;      // It is one of the forms of to().
-  bool counted = true;        // In the statistics.
+  bool fills = false;            // It writes every element of the arguments that it writes.
+  bool leaves_blank = false;     // It allocates memory, and writes none of it.
+  bool only_moves = false;       // A composite that does no arithmetic.
+  bool converts = false;         // It is one of the forms of to().
+  bool has_view_layout = false;  // See ops/views.h.
+  bool counted = true;           // In the statistics.
 
   bool lends() const { return route == Route::kCollective || route == Route::kCustom; }
   // Offers its handler a call that another handler has made up.

@@ -278,7 +278,7 @@ class PointwiseForm {
   const Operator* recorded_ = nullptr;  // An out= form is recorded as the functional one.
   SignatureTable signatures_;
   std::shared_ptr<const LoneKernel> lone_;  // The last that was needed.
-  c10::SmallVector<size_t, 4> order_;  // The arguments that TensorIterator gets, in its order.
+  c10::SmallVector<size_t, 4> order_;       // The arguments that TensorIterator gets, in its order.
 };
 
 std::optional<c10::OperatorHandle> find_aten(const std::string& name) {

@@ -1,5 +1,5 @@
-// On a tiny tensor, setting up ATen's iterator and converting its operands takes far longer than the
-// arithmetic. So the commonest exact ops have plain loops, for when they run at once on dense
+// On a tiny tensor, setting up ATen's iterator and converting its operands takes far longer than
+// the arithmetic. So the commonest exact ops have plain loops, for when they run at once on dense
 // operands. That repays a thread that has stepped aside for passing through the capture key.
 #include "ops/small_kernels.h"
 

@@ -23,8 +23,8 @@ void follow(const Node& reader, const Value& state, const Node& next, Samples& s
     if (node.base != nullptr && node.base->lineage == state.lineage) return;
     node.for_each_value([&](Value* value) {
       const size_t known = reached.size();
-      for (const Node* user : c10::ArrayRef<Node*>(value->users).slice(
-               0, std::min(value->users.size(), kMaxSampleOps))) {
+      for (const Node* user : c10::ArrayRef<Node*>(value->users)
+                                  .slice(0, std::min(value->users.size(), kMaxSampleOps))) {
         if (user->order <= next.order && std::ranges::count(reached, user) == 0)
           reached.push_back(user);
       }

@@ -120,7 +120,8 @@ class Scheduler {
       if (samples.size() > known && !is_huge(*state)) samples.push_back(state);
     });
     if (samples.empty()) return false;
-    for (const Value* sample : samples) demand_.want(*sample, "a state is sampled, and then replaced");
+    for (const Value* sample : samples)
+      demand_.want(*sample, "a state is sampled, and then replaced");
     const Cone cone(samples);
     const Scoped<const Cone*> scope(demand_.needed, &cone);
     const Scoped<uint64_t> horizon(demand_.last_order, next.order - 1);

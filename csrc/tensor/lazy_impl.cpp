@@ -89,6 +89,12 @@ LazyImpl::LazyImpl(c10::TensorImpl& plain, Cell& cell)
   version_counter_ = std::move(plain.*&LazyImpl::version_counter_);
 }
 
+LazyImpl::LazyImpl(ImplType view, const LazyImpl& source)
+    : TensorImpl(view, c10::Storage(source.storage_), source.key_set(), source.dtype()),
+      cell_(&source.cell()) {
+  ++cell_->holders;
+}
+
 // The weak count orders these two, but it may fall in libtorch, where ThreadSanitizer is blind.
 LazyImpl::~LazyImpl() {
 #ifdef __SANITIZE_THREAD__

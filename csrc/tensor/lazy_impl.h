@@ -16,6 +16,8 @@ class LazyImpl final : public c10::TensorImpl, public InSmallBlocks {
   LazyImpl(c10::Storage storage, c10::DispatchKeySet keys, caffe2::TypeMeta dtype, Cell& cell);
   // Takes over all that `plain` has, which may then only be destroyed.
   LazyImpl(c10::TensorImpl& plain, Cell& cell);
+  // A view, whose geometry is still to be set.
+  LazyImpl(ImplType view, const LazyImpl& source);
   ~LazyImpl() override;
 
   static LazyImpl* from(const c10::TensorImpl* impl) {

@@ -112,6 +112,57 @@ def test_a_write_to_shared_memory_has_the_same_bits_and_is_seen_at_once(form, au
     assert array.tobytes() == private.numpy().tobytes()
 
 
+BETWEEN_COLUMNS = {
+    "in_place": lambda x: x[:, :1].pow_(x[:, 1:]),
+    "out": lambda x: torch.sigmoid(x[:, :1], out=x[:, 1:]),
+    "onto_itself": lambda x: torch.tanh(x[:, :1], out=x[:, :1]),
+}
+
+
+@pytest.mark.parametrize("name", BETWEEN_COLUMNS)
+def test_so_has_one_between_views_of_one_tensor(name, auto):
+    private = rand(2000, 2).abs()
+    shared = torch.from_numpy(private.clone().numpy())
+    for x in (private, shared):
+        BETWEEN_COLUMNS[name](x)
+    assert_equal(shared, private, exact=True)
+
+
+@pytest.mark.parametrize("method", ["index_put", "index_put_"])
+@pytest.mark.parametrize("shared", range(3))
+@pytest.mark.parametrize("row", [(), (8,)])
+def test_terms_are_added_by_index_in_one_order_on_shared_memory(method, shared, row, auto):
+    def total(to_share):
+        operands = [rand(10, *row), rand(200_000).mul(3).long() % 10, rand(200_000, *row)]
+        if to_share is not None:
+            operands[to_share] = torch.from_numpy(operands[to_share].numpy())
+        table, index, terms = operands
+        return getattr(table, method)((index,), terms, accumulate=True)
+
+    assert_equal(total(shared), total(None), exact=True)
+
+
+LONE_OPS = {
+    "unary": lambda x: x.tanh(),
+    "of_integers": lambda x: x.mul(9).long().sin(),
+    "with_a_number": lambda x: x.abs() ** 1.7,
+    "binary": lambda x: torch.atan2(x, x.flip(0)),
+    "with_parameters": lambda x: F.softplus(x.double(), beta=1.5, threshold=2),
+}
+
+
+@pytest.mark.parametrize("name", LONE_OPS)
+def test_a_thread_that_has_stepped_aside_needs_no_flush_for_them(name, auto):
+    with compiling("never"):
+        torchy.flush(first := LONE_OPS[name](rand(90, 101)))
+        torchy.flush(x := rand(90, 101))
+        _C.step_aside()
+        start_counting()
+        again = LONE_OPS[name](x)
+    assert counter("ops_deferred") == 0
+    assert_equal(again, first, exact=True)
+
+
 def test_an_overlapping_write_to_shared_memory_still_raises(auto):
     x = torch.from_numpy(rand(20_000).numpy())
     with pytest.raises(RuntimeError, match="single memory location"):

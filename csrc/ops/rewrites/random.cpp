@@ -197,7 +197,7 @@ void add_random_rewrites(Handlers& handlers) {
   add("bernoulli", record_coin_flips, kLargeDomain);
   add("multinomial", capture_one_sample, kFewestDraws);
   for (const char* name : {"rand", "rand.generator", "randn", "randn.generator"})
-    add(name, capture_if_large<0>, 0);
+    add(name, capture_if_large<0>, kFewestDraws);
   add("normal.float_float", capture_if_large<2>, 0);
 }
 

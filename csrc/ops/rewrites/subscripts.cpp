@@ -118,8 +118,7 @@ bool record_subscripts(const Call& call) {
   const Tensor& self = subscripts->self;
   const bool replays_quickly = self.is_contiguous() || self.dim() == 1 ||
                                self.numel() <= c10::multiply_integers(subscripts->result_sizes());
-  return replays_quickly && subscripts->in_range(call.op) &&
-         record_parts(call, select_positions);
+  return replays_quickly && subscripts->in_range(call.op) && record_parts(call, select_positions);
 }
 
 // (self, indices, values, accumulate, ...)
