@@ -42,13 +42,17 @@ void note(Operands& operands, const Arg& arg, bool written) {
     for (const at::Tensor& tensor : arg) operands.add(tensor, written);
   } else if constexpr (std::is_same_v<Arg, at::Scalar>) {
     operands.add(arg);
-  } else if constexpr (std::is_same_v<Arg, c10::SymIntArrayRef>) {
-    if (const auto sizes = operands.tensors.empty() ? c10::asIntArrayRefSlowOpt(arg) : std::nullopt)
-      operands.add_sizes(*sizes);
   } else if constexpr (std::is_same_v<Arg, Indices>) {
     operands.add(c10::IValue(arg), written);
   } else if constexpr (std::is_same_v<Arg, std::optional<c10::Device>>) {
     if (arg) operands.device = arg->type();
+  }
+}
+
+template <class First>
+void note_sizes(Operands& operands, const First& first, const auto&... /*others*/) {
+  if constexpr (std::is_same_v<First, c10::SymIntArrayRef>) {
+    if (const auto sizes = c10::asIntArrayRefSlowOpt(first)) operands.add_sizes(*sizes);
   }
 }
 
@@ -103,6 +107,7 @@ Result enter(c10::OperatorKernel* functor, c10::DispatchKeySet keys, Args... arg
   Operands operands;
   size_t position = 0;
   (note(operands, args, op.writes(position++)), ...);
+  note_sizes(operands, args...);
   const c10::KernelFunction* next = kernel.kernel_if_fake(operands, keys);
   std::optional<Capture> capture;
   if (next == nullptr) {
@@ -110,16 +115,15 @@ Result enter(c10::OperatorKernel* functor, c10::DispatchKeySet keys, Args... arg
     if constexpr (std::is_same_v<Result, One>) {
       if (std::optional<One> view = make_view(*capture, args...)) return std::move(*view);
     }
-    if constexpr (kFromHandler<Result>) {
-      if (capture->takes_boxed_call()) {
-        Borrowed boxed;
-        (boxed.add(args), ...);
-        Outputs results;
-        if (capture->handle(boxed.args(), results))
-          return result_of_handler<Result>(results, args...);
-      }
+    if (!kFromHandler<Result> || !capture->takes_boxed_call()) {
+      capture->pass_on();
+    } else if constexpr (kFromHandler<Result>) {
+      Borrowed boxed;
+      (boxed.add(args), ...);
+      Outputs results;
+      if (capture->handle(boxed.args(), results))
+        return result_of_handler<Result>(results, args...);
     }
-    if (!kFromHandler<Result> || !capture->takes_boxed_call()) capture->pass_on();
     next = &kernel.kernel_below(keys);
   }
   Result result = next->call<Result, Args...>(kernel.handle(), keys, std::forward<Args>(args)...);

@@ -47,7 +47,7 @@ struct Handler {
   Record record;
   // True at least for every call that gets Torchy's arithmetic. Null for an exact op.
   SizeTest may_round = nullptr;
-  bool broadcasts = false;                    // Its result may be far larger than any argument.
+  bool broadcasts = false;                    // It is pointwise, and its result may be far larger.
   bool only_defers = false;                   // ATen computes it, whatever the arguments.
   int image_rank = 4;                         // As in Routine.
   Operands::TensorTest also_takes = nullptr;  // Besides plain CPU tensors.
@@ -76,7 +76,7 @@ struct Handler {
 };
 using Handlers = std::map<std::string, Handler, std::less<>>;
 
-// Computes a call at once, with ATen's bits, or changes nothing and returns false. Its arguments
+// Computes an exact op at once, or changes nothing and returns false. Its arguments
 // are plain CPU tensors that are up to date.
 using SmallKernel = bool (*)(const Call&);
 

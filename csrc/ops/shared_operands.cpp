@@ -79,6 +79,17 @@ uint64_t arguments_out_of_reach(const Call& call) {
   return set;
 }
 
+// Equal views share a stand-in, so that the trace sees a write to one replace the other.
+std::optional<size_t> earlier_twin(const Call& call, size_t index, uint64_t among) {
+  const at::Tensor& tensor = call.tensor(index);
+  for (size_t at = 0; at < index; ++at) {
+    if (((among >> at) & 1U) == 0 || !share_storage(call.tensor(at), tensor)) continue;
+    const Layout other = layout_of(call.tensor(at));
+    if (other.same_elements(layout_of(tensor)) && tensor.strides().equals(other.strides)) return at;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 bool record_on_shared_memory(const Call& call, const Operands& operands) {
@@ -101,7 +112,9 @@ bool record_on_shared_memory(const Call& call, const Operands& operands) {
   {
     const TraceLock lock;
     for (size_t index = 0; index < args.size(); ++index) {
-      if (((out_of_reach >> index) & 1U) != 0) args[index] = stand_in_for(call.tensor(index));
+      if (((out_of_reach >> index) & 1U) == 0) continue;
+      const auto twin = earlier_twin(call, index, out_of_reach);
+      args[index] = twin ? args[*twin].toTensor() : stand_in_for(call.tensor(index));
     }
   }
   if (!handler({call.op, args, call.results})) return false;

@@ -284,6 +284,8 @@ bool SignatureTable::accepts(const Signature& signature) const {
     const Source& argument = signature.arguments[index];
     if (argument.source != Source::kTensor) continue;
     if (parameters_[index].divisor && (category == 'i' || category == 'b')) return false;
+    // Autograd never mixes dtypes, and oneDNN, which a trial is too small for, refuses to.
+    if (rule_.name == "gelu_backward" && argument.dtype != signature.compute) return false;
     // Eager rounds an integer operand to a half type unless it has one element.
     if (category == 'h' && category_of(argument.dtype) == 'i') return false;
   }

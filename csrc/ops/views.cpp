@@ -17,6 +17,7 @@ bool wrap_position(int64_t& position, int64_t count) {
 
 }  // namespace
 
+// An overload of view_layout() stands for one op, so another with the same arguments cannot join.
 bool has_view_layout(std::string_view name) {
   static const auto* const names =
       new std::set<std::string_view>{"t",    "unsqueeze",    "transpose.int", "permute",
@@ -69,8 +70,8 @@ bool view_layout(Layout& layout, c10::SymIntArrayRef sizes) {
     }
   }
   const int64_t elements = layout.numel();
-  if (inferred != nullptr) known *= * inferred = elements / known;
-  if (known != elements) return false;
+  if (inferred != nullptr ? elements % known != 0 : elements != known) return false;
+  if (inferred != nullptr) *inferred = elements / known;
   auto strides = at::detail::computeStride(layout.sizes, layout.strides, wanted);
   if (!strides) return false;
   layout.sizes = std::move(wanted);

@@ -8,7 +8,9 @@ namespace torchy {
 namespace {
 
 bool is_small_beside(const Node& node, const Value& state) {
-  return node.layout().nbytes() * kSmallUpdateShare <= state.nbytes;
+  return std::ranges::all_of(node.outputs, [&](const Operand& output) {
+    return output.value == nullptr || output.layout.nbytes() * kSmallUpdateShare <= state.nbytes;
+  });
 }
 
 // Adds the results that a reader of `state` has led to by the time of `next`. Adds none if it feeds

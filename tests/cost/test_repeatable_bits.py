@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from support.runtime import assert_equal, compiling, counter, run_eagerly, start_counting
+from support.runtime import assert_equal, compiling, counter, run_eagerly, start_counting, using
 from support.values import rand
 
 import torchy
@@ -126,6 +126,13 @@ def test_so_has_one_between_views_of_one_tensor(name, auto):
     for x in (private, shared):
         BETWEEN_COLUMNS[name](x)
     assert_equal(shared, private, exact=True)
+
+
+def test_verifying_such_a_write_raises_no_alarm():
+    with using("auto", verify=True):
+        x = torch.from_numpy(torch.full((9001,), 2.0).numpy())
+        x[:].atan2_(x[:])
+        assert _C.first_mismatch() is None
 
 
 @pytest.mark.parametrize("method", ["index_put", "index_put_"])

@@ -3,8 +3,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.runtime import assert_like_eager, left_to_aten
-from support.values import rand
+from support.runtime import assert_equal, assert_like_eager, left_to_aten, run_eagerly
+from support.values import outcome, rand
 
 LAYOUTS = {
     "contiguous": lambda x: x,
@@ -44,3 +44,10 @@ def test_prelu(layout, slopes, jit):
 def test_glu_of_an_odd_size_raises(jit):
     with pytest.raises(RuntimeError, match="must be even"):
         F.glu(rand(4, 7), 1)
+
+
+def test_a_gelu_gradient_of_another_dtype_fares_as_in_eager(backend):
+    def program():
+        return outcome(lambda: torch.ops.aten.gelu_backward(rand(9001).double(), rand(9001)))
+
+    assert_equal(program(), run_eagerly(program))

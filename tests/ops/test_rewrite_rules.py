@@ -3,15 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.runtime import assert_equal, counter, run_eagerly, start_counting
+from support.runtime import assert_equal, counter, needs_routines, run_eagerly, start_counting
 from support.values import rand
 
 import torchy
 
-pytestmark = pytest.mark.skipif(
-    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
-    reason="the library routines are off on this CPU",
-)
+pytestmark = needs_routines
 
 
 def product(dtype=torch.float32):

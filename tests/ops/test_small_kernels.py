@@ -40,7 +40,7 @@ LAYOUTS = [
 ]
 BINARY = {
     name: getattr(operator, name)
-    for name in "add sub mul truediv iadd isub imul itruediv eq ne lt le gt ge".split()
+    for name in ["add", "sub", "mul", "truediv", "iadd", "isub", "imul", "itruediv", "eq", "ne", "lt", "le", "gt", "ge"]
 } | {
     "rsub": torch.rsub,
     "reflected": lambda a, b: b - a,

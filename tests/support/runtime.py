@@ -3,6 +3,7 @@
 import sys
 from contextlib import contextmanager
 
+import pytest
 import torch
 
 import torchy
@@ -11,6 +12,11 @@ from torchy import _C, _runtime
 
 BACKENDS = ("auto", "replay", "jit")
 DEFAULT_PACKED_MB = 4096
+
+needs_routines = pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
+    reason="the library routines are off on this CPU",
+)
 
 
 def make_room_for_kernels():

@@ -42,19 +42,24 @@ class ConvolutionShape {
     return is_depthwise() ? groups_ >= kMinDepthwiseChannels : has_wide_groups();
   }
 
-  // `values` has an element for each window. Windows read zeros past the images' ends, however far.
-  Windows windows(const at::Tensor& images, const at::Tensor& values) const {
+  // `values` has an element for each window. A convolution that has taken in uneven padding has
+  // more than fit, and they read zeros past the images' ends.
+  Windows windows(const at::Tensor& images, const at::Tensor& values,
+                  bool may_overhang = false) const {
     TORCH_INTERNAL_ASSERT(is_channels_last(images) && is_channels_last(values));
     TORCH_INTERNAL_ASSERT(values.size(0) == images.size(0) && values.size(1) == weight_.size(0) &&
                           images.size(1) == weight_.size(1) * groups_);
     std::array<Axis, 3> axes{};
     for (int64_t index = 0, rank = weight_.dim() - 2; index < rank; ++index) {
-      axes[3 - rank + index] = {.input = images.size(2 + index),
-                                .output = values.size(2 + index),
-                                .taps = weight_.size(2 + index),
-                                .stride = setting(settings_[0], index),
-                                .padding = setting(settings_[1], index),
-                                .dilation = setting(settings_[2], index)};
+      const Axis& axis = axes[3 - rank + index] = {.input = images.size(2 + index),
+                                                   .output = values.size(2 + index),
+                                                   .taps = weight_.size(2 + index),
+                                                   .stride = setting(settings_[0], index),
+                                                   .padding = setting(settings_[1], index),
+                                                   .dilation = setting(settings_[2], index)};
+      const int64_t room = axis.input + 2 * axis.padding - axis.reach();
+      const int64_t fitting = room >= 0 ? room / axis.stride + 1 : 0;
+      TORCH_INTERNAL_ASSERT(may_overhang ? axis.output >= fitting : axis.output == fitting);
     }
     return {floats_of(images), images.size(0), images.size(1), axes[0], axes[1], axes[2]};
   }
@@ -74,8 +79,8 @@ class ConvolutionShape {
     if (backwards)
       return convolve_transposed(windows(to, from), filters(weight_), floats_of(from), out, finish,
                                  packed);
-    (is_depthwise() ? convolve_depthwise : convolve_dense)(windows(from, to), filters(weight_), out,
-                                                           finish, packed);
+    (is_depthwise() ? convolve_depthwise : convolve_dense)(windows(from, to, /*may_overhang=*/true),
+                                                           filters(weight_), out, finish, packed);
   }
 
   bool transposed;
