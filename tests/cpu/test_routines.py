@@ -8,17 +8,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support.processes import run_python
-from support.runtime import counter, eager_process, start_counting, using
+from support.runtime import counter, eager_process, needs_routines, start_counting, using
 from support.values import rand, whole
 
 from torchy import _C
 
 pytestmark = [
     pytest.mark.usefixtures("every_routine"),
-    pytest.mark.skipif(
-        torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
-        reason="the library routines are off on this CPU",
-    ),
+    needs_routines,
 ]
 
 SHAPES_PER_TEST = 40

@@ -1,17 +1,21 @@
 """Scans, searches, filters, resizing, moments and tiny products."""
 
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
-from support.runtime import assert_like_eager, counter, flushes, left_to_aten, start_counting
+from support.runtime import (
+    assert_like_eager,
+    counter,
+    flushes,
+    left_to_aten,
+    needs_routines,
+    start_counting,
+)
 from support.values import rand, whole
 
 import torchy
-
-needs_microkernels = pytest.mark.skipif(
-    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
-    reason="the library routines are off on this CPU",
-)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64])
@@ -48,7 +52,7 @@ def test_logcumsumexp_keeps_terms_far_below_a_zero(auto):
     torch.testing.assert_close(x.logcumsumexp(1)[:, 1], want, rtol=2e-7, atol=0)
 
 
-@needs_microkernels
+@needs_routines
 @pytest.mark.parametrize("right", [False, True])
 @pytest.mark.parametrize("length", [1, 2, 17, 1000])
 def test_searches_find_eagers_places(length, right, auto):
@@ -67,7 +71,7 @@ def test_searches_find_eagers_places(length, right, auto):
     assert counter("rewrites")["search"] >= 1
 
 
-@needs_microkernels
+@needs_routines
 @pytest.mark.parametrize(
     ("image", "weight", "options"),
     [
@@ -87,7 +91,7 @@ def test_filters_with_few_channels(image, weight, options, auto):
     assert counter("rewrites")["filter"] == 1
 
 
-@needs_microkernels
+@needs_routines
 @pytest.mark.parametrize("align_corners", [False, True])
 @pytest.mark.parametrize("target", [{"scale_factor": 2}, {"scale_factor": 2.7}])
 @pytest.mark.parametrize(
@@ -168,3 +172,25 @@ def test_a_factory_leaves_other_work_pending(make, auto):
     waiting = rand(64, 256) * 2
     assert (make(300) + 1).min().item() == 1
     assert torchy.is_pending(waiting)
+
+
+@needs_routines
+@pytest.mark.parametrize("seed", range(60))
+def test_a_fixed_filters_gradient_is_a_filter(seed, auto):
+    pick = random.Random(seed).choice
+    axes, groups, inputs, outputs = pick([1, 2, 3]), pick([1, 2, 3]), pick([1, 2]), pick([1, 3])
+    taps = [pick([1, 2, 3]) for _ in range(axes)]
+    dilation = [pick([1, 2]) for _ in range(axes)]
+    padding = [pick(range((n - 1) * gap + 1)) for n, gap in zip(taps, dilation, strict=True)]
+    extents = {1: [4200], 2: [60, 71], 3: [7, 9, 70]}[axes]
+    batch, summed = pick([1, 2]), pick([False, True])
+
+    def program():
+        x = whole(batch, groups * inputs, *extents).requires_grad_()
+        weight = whole(groups * outputs, inputs, *taps, seed=1)
+        y = getattr(F, f"conv{axes}d")(x, weight, None, 1, padding, dilation, groups)
+        (y.sum() if summed else (y * whole(*y.shape, seed=2)).sum()).backward()
+        return x.grad + 0  # Either side may give -0.
+
+    assert_like_eager(program, auto, exact=True)
+    assert "convolution_backward" not in left_to_aten()

@@ -38,10 +38,9 @@ LAYOUTS = [
     lambda dtype, start: filled(dtype, 3, 1, 7, start=start)[1:],
     lambda dtype, start: filled(dtype, 0, 7),
 ]
-BINARY = {
-    name: getattr(operator, name)
-    for name in ["add", "sub", "mul", "truediv", "iadd", "isub", "imul", "itruediv", "eq", "ne", "lt", "le", "gt", "ge"]
-} | {
+OPERATORS = ["add", "sub", "mul", "truediv", "iadd", "isub", "imul", "itruediv"]
+OPERATORS += ["eq", "ne", "lt", "le", "gt", "ge"]
+BINARY = {name: getattr(operator, name) for name in OPERATORS} | {
     "rsub": torch.rsub,
     "reflected": lambda a, b: b - a,
     "number_first": lambda a, b: torch.div(b, a),

@@ -3,17 +3,21 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.runtime import assert_equal, assert_like_eager, compiling, counter, start_counting
+from support.runtime import (
+    assert_equal,
+    assert_like_eager,
+    compiling,
+    counter,
+    needs_routines,
+    start_counting,
+)
 from support.values import rand, whole
 
 import torchy
 
 pytestmark = [
     pytest.mark.usefixtures("every_routine"),
-    pytest.mark.skipif(
-        torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"),
-        reason="the library routines are off on this CPU",
-    ),
+    needs_routines,
 ]
 
 # Each makes its operands, and returns the call.

@@ -114,6 +114,7 @@ bool hold_probabilities(const Call& call, size_t arguments) {
 void add_decompositions(Handlers& handlers) {
   add_activation_decompositions(handlers);
   add_window_decompositions(handlers);
+  add_filter_decompositions(handlers);
   add_selection_decompositions(handlers);
   add_bag_decompositions(handlers);
   add_loss_decompositions(handlers);

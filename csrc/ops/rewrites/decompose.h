@@ -51,6 +51,7 @@ bool hold_probabilities(const Call& call, size_t arguments);
 
 void add_activation_decompositions(Handlers& handlers);
 void add_window_decompositions(Handlers& handlers);
+void add_filter_decompositions(Handlers& handlers);
 void add_selection_decompositions(Handlers& handlers);
 void add_bag_decompositions(Handlers& handlers);
 void add_loss_decompositions(Handlers& handlers);
