@@ -191,8 +191,7 @@ class PointwiseForm {
       if (!arg.isTensor() || !arg.toTensor().defined()) continue;
       const at::Tensor& tensor = arg.toTensor();
       if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) continue;
-      if (tensor.numel() >= kAlwaysDeferred || !is_traceable(tensor) || is_pending(tensor))
-        return false;
+      if (tensor.numel() >= kAlwaysDeferred || !is_traceable(tensor)) return false;
       inputs.push_back(&tensor);
     }
     if (inputs.empty() || !rule_.reads_self || settings().verify) return false;
@@ -203,6 +202,8 @@ class PointwiseForm {
     if (!std::ranges::all_of(inputs, in_step)) return false;
     {
       const TraceLock lock;
+      if (std::ranges::any_of(inputs, [](const at::Tensor* one) { return is_pending(*one); }))
+        return false;
       const Signature* signature = signatures_.find(call.args, scalars);
       if (signature == nullptr || arithmetic_of(is_exact(*signature, inputs, layout),
                                                 is_large_pointwise(layout)) != Arithmetic::kOwn) {

@@ -190,7 +190,7 @@ def test_a_fixed_filters_gradient_is_a_filter(seed, auto):
         weight = whole(groups * outputs, inputs, *taps, seed=1)
         y = getattr(F, f"conv{axes}d")(x, weight, None, 1, padding, dilation, groups)
         (y.sum() if summed else (y * whole(*y.shape, seed=2)).sum()).backward()
-        return x.grad + 0  # Either side may give -0.
+        return y + 0, x.grad + 0  # Either side may give -0.
 
     assert_like_eager(program, auto, exact=True)
-    assert "convolution_backward" not in left_to_aten()
+    assert counter("rewrites")["filter"] == 2
