@@ -109,6 +109,13 @@ FITS = [
         {"float64": (6, -0.5, 0.5)},
     ),
     odd_fit("sin", mp.sin, 1.585, (4, 8)),
+    Fit(
+        "COS",
+        "cos(x) = 1 + x**2 * P(x**2), and cosh(x) = 1 - x**2 * P(-x**2)",
+        lambda z: (mp.cos(mp.sqrt(z)).real - 1) / z,
+        abs,
+        both((3, 6), -0.0626, 0.0626),
+    ),
     odd_fit("sinh", mp.sinh, 1, (3, 7)),
     odd_fit("atan", mp.atan, 1, (8, 20)),
     odd_fit("asin", mp.asin, 0.5, (5, 12)),

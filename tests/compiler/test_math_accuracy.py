@@ -110,6 +110,15 @@ def test_error_is_within_the_manuals_bound(name, dtype, count):
 
 
 @both_dtypes
+@pytest.mark.parametrize("name", ["cos", "cosh", "exp"])
+def test_results_near_one_are_all_but_correctly_rounded(name, dtype, count):
+    """Formulas subtract 1 from these, which leaves only the last digits."""
+    size = np.geomspace(1e-9, 0.02 if name == "exp" else 0.249, count // 2)
+    x = np.concatenate([size, -size]).astype(dtype)
+    assert worst_ulps(compute(name, x), REFERENCES[name](x.astype(WIDER[dtype]))) <= 0.6
+
+
+@both_dtypes
 @pytest.mark.parametrize("exponent", [4, 1.5, -1.5])
 def test_powers_by_multiplication(exponent, dtype, count):
     x = sweep(dtype, count)

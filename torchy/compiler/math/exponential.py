@@ -18,6 +18,7 @@ from torchy.compiler.math.floats import (
     select,
     sum_error,
 )
+from torchy.compiler.math.trigonometry import even_near_zero
 from torchy.compiler.vector import Value
 
 LOG2_E = 1 / math.log(2)
@@ -118,4 +119,4 @@ def sinh(x: Value) -> Value:
 
 def cosh(x: Value) -> Value:
     half = _half_exp(abs(x))
-    return half + 0.25 / half
+    return even_near_zero(-x * x, half + 0.25 / half)

@@ -7,6 +7,7 @@ from torchy.compiler.math.floats import (
     copysign,
     fma,
     odd_polynomial,
+    polynomial,
     rounding_shift,
     select,
     sign_bit,
@@ -49,9 +50,14 @@ def sin(x: Value) -> Value:
     return _flip_sign(_sine(abs(x), 0), x.bits())
 
 
+def even_near_zero(square: Value, elsewhere: Value) -> Value:
+    """cos(x) from x**2, or cosh(x) from -x**2. There `1 - cos(x)` magnifies any error."""
+    series = fma(polynomial(square, coefficients.COS), square, 1)
+    return select(abs(square) < 1 / 16, series, elsewhere)
+
+
 def cos(x: Value) -> Value:
-    size = abs(x)
-    return select(size < 2.0 ** (-12 if x.dtype == "float32" else -27), 1, _sine(size, 1))
+    return even_near_zero(x * x, _sine(abs(x), 1))
 
 
 def tan(x: Value) -> Value:

@@ -117,7 +117,7 @@ OPS = {
     "acos": approximate(trigonometry.acos, 25),
     "atan": approximate(trigonometry.atan, 22),
     "sinh": approximate(exponential.sinh, 26),
-    "cosh": approximate(exponential.cosh, 18),
+    "cosh": approximate(exponential.cosh, 24),
     "tanh": approximate(exponential.tanh, 22),
     "asinh": approximate(logarithm.asinh, 45),
     "acosh": approximate(logarithm.acosh, 42),
