@@ -25,7 +25,6 @@ SANITIZER_FLAGS = {
         "-fsanitize=address,undefined",
         "-fno-sanitize=vptr",
         "-fno-sanitize-recover=undefined",
-        "-fsanitize-recover=signed-integer-overflow",  # Or scripts/ubsan.supp would be ignored.
     ],
     "threads": [*_DEBUG_FLAGS, "-fsanitize=thread"],
 }

@@ -177,9 +177,22 @@ bool unary(const Call& call) {
   return run<Op, false>(call, Input(call.args[0]), Input(unused));
 }
 
+// Integers wrap around, as eager's do.
+template <class Op>
+struct Wrapping {
+  template <class T>
+  T operator()(T a, T b) const {
+    using Ring = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+    return static_cast<T>(Op()(static_cast<Ring>(a), static_cast<Ring>(b)));
+  }
+};
+
+using Sum = Wrapping<std::plus<>>;
+using Difference = Wrapping<std::minus<>>;
+using Product = Wrapping<std::multiplies<>>;
 using First = decltype([](auto a, auto /*b*/) { return a; });
 using Second = decltype([](auto /*a*/, auto b) { return b; });
-using Negative = decltype([](auto a, auto /*b*/) { return -a; });
+using Negative = Wrapping<decltype([](auto a, auto /*b*/) { return -a; })>;
 using Absolute = decltype([]<std::floating_point T>(T a, T /*b*/) { return std::abs(a); });
 using Quotient = decltype([]<std::floating_point T>(T a, T b) { return a / b; });
 
@@ -193,14 +206,14 @@ bool clone_dense(const Call& call) { return call.args[1].isNone() && unary<First
 
 SmallKernel small_kernel_for(std::string_view name) {
   static const auto* const kernels = new std::map<std::string_view, SmallKernel>{
-      {"add", binary<std::plus<>>},
-      {"sub", binary<std::minus<>>},
-      {"rsub", binary<Swapped<std::minus<>>>},
-      {"mul", binary<std::multiplies<>>},
+      {"add", binary<Sum>},
+      {"sub", binary<Difference>},
+      {"rsub", binary<Swapped<Difference>>},
+      {"mul", binary<Product>},
       {"div", binary<Quotient>},
-      {"add_", in_place<std::plus<>>},
-      {"sub_", in_place<std::minus<>>},
-      {"mul_", in_place<std::multiplies<>>},
+      {"add_", in_place<Sum>},
+      {"sub_", in_place<Difference>},
+      {"mul_", in_place<Product>},
       {"div_", in_place<Quotient>},
       {"eq", binary<std::equal_to<>>},
       {"ne", binary<std::not_equal_to<>>},
