@@ -39,8 +39,8 @@ Gain gain_of_epilogue(c10::ArrayRef<Node*> nodes);
 // All that eager would have spent on a node.
 double eager_time(const Node& node);
 
-// Generating and compiling a kernel that is not in the disk cache.
-constexpr double compile_time(size_t instructions) {
+// Generating and compiling a kernel of so many vector instructions, if it is not in the disk cache.
+constexpr double compile_time(int64_t instructions) {
   const auto size = static_cast<double>(instructions);
   return 6e6 + 2e5 * size + 2e2 * size * size;
 }

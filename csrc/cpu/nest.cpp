@@ -246,6 +246,21 @@ int parts_for_threads(const Nest& nest) {
 
 }  // namespace
 
+int64_t Nest::code_size() const {
+  c10::SmallVector<AxisSet, 64> varies;
+  int64_t size = 0;
+  for (const Instruction& instruction : code) {
+    AxisSet along = instruction.accesses() ? accesses[instruction.operand].address.axes() : 0;
+    for (const int arg : instruction.args) along |= varies[arg];
+    const int cost = instruction.opcode == Opcode::kApply ? instruction.signature->cost : 1;
+    size += std::max(cost, 1) * axes.size(along & unrolled);
+    if (instruction.opcode == Opcode::kReduce && !instruction.reduces_row())
+      along &= ~(AxisSet{1} << instruction.operand);
+    varies.push_back(along);
+  }
+  return size;
+}
+
 bool Nest::stores_once() const {
   const AxisSet outer = axes.with(Role::kOuter);
   const AxisSet loops = outer | axes.with(Role::kInner);

@@ -32,6 +32,9 @@ struct Nest : Program {
   // The stride as the kernel is compiled for it, or nothing if it is an argument.
   std::optional<int64_t> baked_stride(const Access& access, int axis) const;
 
+  // About how many vector instructions its body has, once unrolled.
+  int64_t code_size() const;
+
   // Whether every store writes each of its elements once, as docs/kernels.md requires.
   bool stores_once() const;
 

@@ -54,7 +54,7 @@ KernelCache::Found KernelCache::find(c10::ArrayRef<cpu::Nest> nests, const Reque
   const auto& [key, nest] = *missing.begin();
   if (request.need != Need::kIfItPays) return compile_now(key, *nest, signals);
   double cost = 0;
-  for (const auto& entry : missing) cost += compile_time(entry.second->code.size());
+  for (const auto& entry : missing) cost += compile_time(entry.second->code_size());
   const Verdict verdict =
       budget.judge(note_sighting(group_hash, cost, request), cpu::leaves_a_core_idle(*nest));
   if (verdict == Verdict::kNow) return compile_now(key, *nest, signals);
@@ -104,7 +104,7 @@ void KernelCache::start(const std::string& key, const cpu::Nest& nest) {
   }
   compiled_key_ = key;
   compiled_label_ = nest.label();
-  compiled_estimate_ = compile_time(nest.code.size());
+  compiled_estimate_ = compile_time(nest.code_size());
   compilation_ = std::make_shared<Compilation>(nest.description());
 }
 
