@@ -310,6 +310,8 @@ void Executor::call_routine(const Group& group, Step& step, c10::ArrayRef<void*>
   });
   if (settings().verify) verify(step.destinations());
   ++counters().rewrites[routine.name];
+  // A thread that has stepped aside still defers it, and then pays for a flush each time.
+  own_ledger.add(kFlushTime + scheduling_time(1));
 }
 
 void Executor::run_through_aten(Node& node) {
