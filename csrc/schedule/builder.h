@@ -90,6 +90,7 @@ class Builder {
   int read_scalar(Node& node, c10::ScalarType dtype, int& place);
   int expand_pointwise(Node& node, AxisSet axes, Projection project);
   int expand_reduction(Node& node, AxisSet axes, Projection project);
+  int index_at(const Address& address);
   bool choose_row(const Node& node, AxisSet axes);
   bool run_along(Node& node, AxisSet loop, Address& input, Address& index);
   bool promote_to_row(AxisSet axes);

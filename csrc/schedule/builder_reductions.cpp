@@ -89,10 +89,20 @@ int Builder::expand_reduction(Node& node, AxisSet axes, Projection project) {
       passes_before(program, reduce.args.front()) >= kMaxPasses) {
     return obstruct(*node.value(), "it would take one pass too many over the row");
   }
-  if (tracks_index(node)) reduce.args.push_back(access(Opcode::kIndex, nullptr, c10::kLong, index));
+  if (tracks_index(node)) reduce.args.push_back(index_at(index));
   row_reductions_ += fits_row ? 1 : 0;
   cost_ = cost_before + (cost_ - cost_before + 1) * static_cast<int>(std::min<int64_t>(extent, 4));
   return program.emit(std::move(reduce));
+}
+
+// Reductions that share their terms and their index also share their search.
+int Builder::index_at(const Address& address) {
+  const auto found = std::ranges::find_if(program.code, [&](const Instruction& instruction) {
+    return instruction.opcode == Opcode::kIndex &&
+           program.accesses[instruction.operand].address == address;
+  });
+  if (found == program.code.end()) return access(Opcode::kIndex, nullptr, c10::kLong, address);
+  return static_cast<int>(found - program.code.begin());
 }
 
 bool Builder::choose_row(const Node& node, AxisSet axes) {

@@ -71,6 +71,7 @@ class Description:
         self.code: list[Instruction] = []
         for opcode, *rest in fields["code"]:
             self.code.append(self._instruction(opcode, rest))
+        self.index_of = self._pair_searches()
 
     @property
     def row_mode(self) -> bool:
@@ -94,6 +95,20 @@ class Description:
             if number in found and number not in leaves:
                 found.update(self.code[number].operands)
         return sorted(found)
+
+    def _pair_searches(self) -> dict[int, int]:
+        """For a row's `first_max` or `first_min`, the arg reduction that its search answers too."""
+        rows = {
+            (item.name, item.operands): number
+            for number, item in enumerate(self.code)
+            if item.reduces_row
+        }
+        return {
+            number: rows[twin]
+            for (name, operands), number in rows.items()
+            if name.startswith("first_")
+            and (twin := (name.replace("first_", "arg"), operands)) in rows
+        }
 
     def _check_layout(self) -> None:
         if [self.vector] not in (self.unbaked(self.inner)[-1:], self.unbaked(self.outer)[-1:]):

@@ -134,6 +134,8 @@ class Evaluator:
     def conclude(self, accumulator: Accumulator) -> None:
         result = accumulator.reducer.result(accumulator.total.state)
         self._values[self._key(accumulator.number, accumulator.point)] = result
+        if (twin := self.description.index_of.get(accumulator.number)) is not None:
+            self._values[self._key(twin, accumulator.point)] = accumulator.total.state[1]
 
     def sweep(self, sweep: Sweep) -> None:
         looped = self.description.unbaked(sweep.axes)

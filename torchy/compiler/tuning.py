@@ -69,7 +69,7 @@ class Tuning:
         needs = [code[number].level for number in self._row_results]
         needs += [code[number].level + 1 for number in row_stores]
         passes = [Pass() for _ in range(max(needs, default=0))]
-        for number in sorted(self._row_results):
+        for number in sorted(self._row_results.difference(self._description.index_of.values())):
             passes[code[number].level - 1].reductions.append(number)
         if row_stores:
             passes[-1].stores = row_stores
