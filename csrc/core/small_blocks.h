@@ -1,8 +1,11 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstddef>
+#include <new>
+#include <utility>
 
 namespace torchy {
 
@@ -33,6 +36,49 @@ void give_back(void* block, size_t nbytes);
 struct InSmallBlocks {
   static void* operator new(size_t size) { return small_blocks::take(size); }
   static void operator delete(void* object, size_t size) { small_blocks::give_back(object, size); }
+};
+
+// One small block for several objects, which may die in any order and on any threads.
+class alignas(std::max_align_t) SharedBlock {
+ public:
+  // Exactly these must then be placed in it.
+  template <class... Parts>
+  static SharedBlock& make() {
+    return make((room_for(sizeof(Parts)) + ...), sizeof...(Parts));
+  }
+
+  // Its objects are made by `new (block) Part`, or by plain `new` in a block of their own.
+  struct Part {
+    static void* operator new(size_t size, SharedBlock& block) { return block.place(size); }
+    static void* operator new(size_t size) { return make(room_for(size), 1).place(size); }
+    static void operator delete(void* part) { header_of(part).block->leave(); }
+    static void operator delete(void* part, SharedBlock& /*block*/) { operator delete(part); }
+  };
+
+ private:
+  struct alignas(std::max_align_t) Header {
+    SharedBlock* block;
+  };
+
+  static constexpr size_t room_for(size_t size) {
+    return (size + 2 * sizeof(Header) - 1) / sizeof(Header) * sizeof(Header);
+  }
+  static Header& header_of(void* part) { return static_cast<Header*>(part)[-1]; }
+
+  explicit SharedBlock(int parts) : parts_(parts) {}
+  static SharedBlock& make(size_t room, int parts) {
+    return *::new (small_blocks::take(sizeof(SharedBlock) + room)) SharedBlock(parts);
+  }
+  void* place(size_t size) {
+    void* free = reinterpret_cast<char*>(this) + std::exchange(used_, used_ + room_for(size));
+    return ::new (free) Header{this} + 1;
+  }
+  void leave() {
+    if (parts_ == 1 || --parts_ == 0) small_blocks::give_back(this, used_);
+  }
+
+  std::atomic<int> parts_;
+  size_t used_ = sizeof(SharedBlock);
 };
 
 }  // namespace torchy

@@ -42,7 +42,7 @@ class FileLease;
 //
 // The atomics may be used without the TraceLock. Holders and pins take no reference: Storages keeps
 // a cell for as long as it has either.
-struct Cell : c10::intrusive_ptr_target, InSmallBlocks {
+struct Cell : c10::intrusive_ptr_target, SharedBlock::Part {
   Cell(const c10::Storage& storage, uint64_t lineage)
       : storage(storage.unsafeGetStorageImpl()),
         weak_storage(storage.getWeakStorageImpl()),

@@ -25,11 +25,12 @@ Cell* Storages::find(const c10::StorageImpl* storage) const {
   return found == cells_.end() ? nullptr : found->second.get();
 }
 
-Cell& Storages::cell_for(const c10::Storage& storage) {
+Cell& Storages::cell_for(const c10::Storage& storage, SharedBlock* block) {
   if (cells_.size() >= next_sweep_) sweep();
   c10::intrusive_ptr<Cell>& cell = cells_[storage.unsafeGetStorageImpl()];
   if (!cell) {
-    cell = c10::make_intrusive<Cell>(storage, ++lineages_);
+    cell = c10::intrusive_ptr<Cell>::unsafe_steal_from_new(
+        new (block != nullptr ? *block : SharedBlock::make<Cell>()) Cell(storage, ++lineages_));
     cell->untracked.store(is_untracked(*storage.unsafeGetStorageImpl()), std::memory_order_relaxed);
     // numpy() marks what it exports in this way, also before Torchy was imported.
     cell->always_shared =

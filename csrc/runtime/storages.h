@@ -13,7 +13,8 @@ namespace torchy {
 class Storages final : public Trace::Listener {
  public:
   Cell* find(const c10::StorageImpl* storage) const;
-  Cell& cell_for(const c10::Storage& storage);
+  // A new one goes into `block`, if that is given.
+  Cell& cell_for(const c10::Storage& storage, SharedBlock* block = nullptr);
   size_t size() const { return cells_.size(); }
   // Removes the cells of storages that died unnoticed, in the hands of plain tensors.
   void sweep();

@@ -68,7 +68,7 @@ c10::intrusive_ptr<Cell> stop_holding(Cell& cell) {
   return kept;
 }
 
-struct BlankStorage final : c10::StorageImpl, InSmallBlocks {
+struct BlankStorage final : c10::StorageImpl, SharedBlock::Part {
   using StorageImpl::StorageImpl;
 };
 
@@ -135,14 +135,16 @@ void LazyImpl::rebind() const {
 }
 
 LazyImpl::Ptr LazyImpl::blank(const Layout& layout, int64_t nbytes) {
-  c10::Storage storage(c10::make_intrusive<BlankStorage>(
-      c10::StorageImpl::use_byte_size_t(), nbytes, c10::DataPtr(nullptr, c10::Device(c10::kCPU)),
-      c10::GetCPUAllocator(), /*resizable=*/true));
-  Cell& cell = storages().cell_for(storage);
+  SharedBlock& block = SharedBlock::make<BlankStorage, Cell, LazyImpl>();
+  c10::Storage storage(c10::intrusive_ptr<BlankStorage>::unsafe_steal_from_new(
+      new (block) BlankStorage(c10::StorageImpl::use_byte_size_t(), nbytes,
+                               c10::DataPtr(nullptr, c10::Device(c10::kCPU)),
+                               c10::GetCPUAllocator(), /*resizable=*/true)));
+  Cell& cell = storages().cell_for(storage, &block);
   cell.stale = true;
-  auto impl =
-      c10::make_intrusive<LazyImpl>(std::move(storage), c10::DispatchKeySet(DispatchKey::CPU),
-                                    c10::scalarTypeToTypeMeta(layout.dtype), cell);
+  auto impl = Ptr::unsafe_steal_from_new(
+      new (block) LazyImpl(std::move(storage), c10::DispatchKeySet(DispatchKey::CPU),
+                           c10::scalarTypeToTypeMeta(layout.dtype), cell));
   impl->set_sizes_and_strides(c10::IntArrayRef(layout.sizes), c10::IntArrayRef(layout.strides));
   return impl;
 }

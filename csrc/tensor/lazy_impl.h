@@ -9,7 +9,7 @@ namespace torchy {
 
 // A CPU tensor whose storage may be stale. Its sizes, strides and dtype are always real. Every
 // route to its bytes passes has_storage() or storage(), which first bring them up to date.
-class LazyImpl final : public c10::TensorImpl, public InSmallBlocks {
+class LazyImpl final : public c10::TensorImpl, public SharedBlock::Part {
  public:
   using Ptr = c10::intrusive_ptr<c10::TensorImpl>;
 
