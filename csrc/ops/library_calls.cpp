@@ -252,14 +252,6 @@ Handler only_deferring(Handler handler) {
   return handler;
 }
 
-// A sorter is checked by its values, and operands with gaps warn.
-Handler if_plain_search(const Handler& handler) {
-  return [record = handler.record](const Call& call) {
-    return !optional_tensor(call.args.back()).defined() && call.tensor(0).is_contiguous() &&
-           call.tensor(1).is_contiguous() && record(call);
-  };
-}
-
 }  // namespace
 
 std::vector<at::Tensor> append_library_call(const Call& call, c10::ArrayRef<Layout> results,
@@ -339,8 +331,6 @@ void add_library_handlers(Handlers& handlers) {
   // ATen takes tens of nanoseconds an element for these, so the routine alone repays a flush.
   for (const char* name : {"sort", "sort.stable", "topk"})
     handlers[name].always_deferred_from = kSmallDomain;
-  for (const Routine* search : {&cpu::kBucketize, &cpu::kSearchSorted})
-    handlers[search->ops.front()] = if_plain_search(handlers[search->ops.front()]);
 }
 
 }  // namespace torchy

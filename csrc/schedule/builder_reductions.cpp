@@ -98,11 +98,11 @@ int Builder::expand_reduction(Node& node, AxisSet axes, Projection project) {
 // Reductions that share their terms and their index also share their search.
 int Builder::index_at(const Address& address) {
   const auto found = std::ranges::find_if(program.code, [&](const Instruction& instruction) {
-    return instruction.opcode == Opcode::kIndex &&
-           program.accesses[instruction.operand].address == address;
+    return instruction.opcode == Opcode::kReduce && instruction.args.size() == 2 &&
+           program.accesses[program.code[instruction.args[1]].operand].address == address;
   });
-  if (found == program.code.end()) return access(Opcode::kIndex, nullptr, c10::kLong, address);
-  return static_cast<int>(found - program.code.begin());
+  return found != program.code.end() ? found->args[1]
+                                     : access(Opcode::kIndex, nullptr, c10::kLong, address);
 }
 
 bool Builder::choose_row(const Node& node, AxisSet axes) {

@@ -8,6 +8,7 @@ from support.runtime import (
     compiling,
     counter,
     flushes,
+    needs_routines,
     run_eagerly,
     start_counting,
 )
@@ -267,6 +268,105 @@ def test_equal_bags_are_a_gather_and_a_sum(op, mode, weighted, last_bag, auto):
 
     assert_like_eager(program, auto)
     assert torchy.is_pending(program()[0]) == (last_bag == 4995)
+
+
+def uneven_offsets():
+    """Some bags are empty, the first and the last among them."""
+    return torch.cat(
+        [picks(2, high=1), picks(2000, high=PICKS).sort().values, torch.tensor([PICKS])]
+    )
+
+
+@pytest.mark.parametrize("op", [torch._embedding_bag, torch._embedding_bag_forward_only])
+@pytest.mark.parametrize(("mode", "weighted"), [(0, False), (0, True), (1, False)])
+@pytest.mark.parametrize(("dtype", "padding"), [(torch.float64, -1), (torch.float32, 3)])
+def test_other_bags_are_a_gather_and_a_scatter(op, mode, weighted, dtype, padding, auto):
+    def program():
+        table = rand(ROWS, 40).to(dtype)
+        table[3] = torch.inf if padding == 3 else -0.0
+        weights = rand(PICKS).to(dtype) if weighted else None
+        return op(table, picks(), uneven_offsets(), False, mode, False, weights, False, padding)
+
+    assert_like_eager(program, auto, exact=not weighted)
+    assert torchy.is_pending(program()[0])
+
+
+@pytest.mark.parametrize(("place", "offset"), [(0, 1), (-1, PICKS + 1)])
+def test_bad_offsets_raise_as_in_eager(place, offset, auto):
+    def program():
+        offsets = uneven_offsets()
+        offsets[place] = offset
+        return F.embedding_bag(picks(), rand(ROWS, 40), offsets, padding_idx=3)
+
+    with pytest.raises(RuntimeError, match="offsets"):
+        program()
+
+
+@pytest.mark.parametrize("right", [False, True])
+@pytest.mark.parametrize("length", [1, 2, 7, 8, 63])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64, torch.int32])
+def test_a_short_search_is_a_chain_of_gathers(dtype, length, right, auto):
+    def program():
+        values, jumbled = (
+            picks(9, 8000, low=-9, high=99).to(dtype),
+            picks(9, length, high=90).to(dtype),
+        )
+        if dtype.is_floating_point:
+            values[0, :3] = torch.tensor([torch.nan, torch.inf, -torch.inf])
+            jumbled[1, length // 2] = torch.nan
+        rows = jumbled.sort().values
+        start_counting()
+        return [
+            torch.bucketize(values, rows[0], right=right, out_int32=True),
+            torch.searchsorted(rows, values, side="right" if right else "left"),
+            torch.searchsorted(jumbled, values, right=right),
+        ]
+
+    counters = assert_like_eager(program, auto, exact=True)
+    assert counters["rewrites"]["decomposition"] >= 3
+
+
+def test_a_bad_search_raises_at_its_statement(jit):
+    values, rows = rand(9, 8000).double(), rand(9, 5).double()
+    for search in (
+        lambda: torch.searchsorted(rows, values, right=True, side="left"),
+        lambda: torch.searchsorted(rows, values, side="up"),
+        lambda: torch.searchsorted(rows[:3], values),
+        lambda: torch.bucketize(values, rows),
+    ):
+        with pytest.raises(RuntimeError):
+            search()
+
+
+@needs_routines
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_nearest_voxel_is_a_gather(dtype, padding, align_corners, auto):
+    def program():
+        # Many of these lie half way between two voxels.
+        grid = picks(2, 20, 30, 31, 3, low=-50, high=50).to(dtype) / 40
+        grid[0, 0, 0, :4, 1] = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30])
+        return F.grid_sample(
+            rand(2, 3, 5, 8, 11).to(dtype), grid, "nearest", padding, align_corners
+        )
+
+    counters = assert_like_eager(program, auto, exact=True)
+    assert counters["rewrites"]["decomposition"] >= 1
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_the_gradient_of_padded_bags(mode, sparse, backend):
+    def program():
+        table = rand(ROWS, 40).requires_grad_()
+        bags = F.embedding_bag(
+            picks(), table, uneven_offsets(), mode=mode, sparse=sparse, padding_idx=3
+        )
+        (bags * rand(*bags.shape)).sum().backward()
+        return table.grad.to_dense()
+
+    assert_like_eager(program, backend)
 
 
 @pytest.mark.parametrize("sparse", [False, True])

@@ -138,6 +138,21 @@ def test_moments_survive_a_large_mean(dim, offset, jit):
     assert_like_eager(program, jit)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [((2**21,), None), ((2051, 1031), None), ((2051, 1031), 0), ((41, 3, 130, 133), (0, 2, 3))],
+)
+def test_float64_moments_are_pooled_from_blocks(shape, dim, auto):
+    def program():
+        x = rand(*shape).double() + 1e4
+        x.view(-1)[0] = 1e6
+        level = torch.var_mean(torch.full(shape, 0.1, dtype=torch.float64), dim, keepdim=True)
+        assert level[0].eq(0).all() and level[1].eq(0.1).all()
+        return torch.var_mean(x, dim), x.std(dim, correction=0, keepdim=True)
+
+    assert_like_eager(program, auto, tolerance=1e-11)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("side", [2, 3, 8])
 def test_tiny_products_are_fused_loops(side, dtype, jit):

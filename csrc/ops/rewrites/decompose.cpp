@@ -123,6 +123,8 @@ void add_decompositions(Handlers& handlers) {
   add_transformer_decompositions(handlers);
   add_statistics_decompositions(handlers);
   add_normalisation_decompositions(handlers);
+  add_search_decompositions(handlers);
+  add_sampling_decompositions(handlers);
 }
 
 at::Tensor with_eager_strides(const at::Tensor& tensor, const Dims& strides) {

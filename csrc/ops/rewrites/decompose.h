@@ -60,6 +60,9 @@ void add_recurrent_decompositions(Handlers& handlers);
 void add_mask_decompositions(Handlers& handlers);
 void add_statistics_decompositions(Handlers& handlers);
 void add_normalisation_decompositions(Handlers& handlers);
+// These fall back on the library calls' handlers, which must be there already.
+void add_search_decompositions(Handlers& handlers);
+void add_sampling_decompositions(Handlers& handlers);
 
 // A dense tensor, or a copy of it, with these strides.
 at::Tensor with_eager_strides(const at::Tensor& tensor, const Dims& strides);

@@ -1,12 +1,8 @@
-// Linear and cubic enlargement, as gathers along one axis after another, and 2-d grid_sample.
-#include <ATen/Parallel.h>
+// Linear and cubic enlargement, as gathers along one axis after another.
 #include <ATen/native/UpSample.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/grid_sampler_2d.h>
-#include <ATen/ops/grid_sampler_2d_backward.h>
 
 #include <cmath>
-#include <numeric>
 
 #include "core/thread_state.h"
 #include "cost/fusion.h"
@@ -94,48 +90,6 @@ bool record_resize(const Call& call) {
                                          : record_learnt_call(call, run_now);
 }
 
-// ATen gives each image one thread, so one image is sampled as several bands.
-int64_t bands_of(const Tensor& image, const Tensor& grid) {
-  const bool single = image.dim() == 4 && grid.dim() == 4 && image.size(0) == 1 &&
-                      grid.size(0) == 1 && grid.size(3) == 2 && grid.numel() >= kLargeDomain &&
-                      is_wide_float(image) && grid.scalar_type() == image.scalar_type();
-  return single ? std::gcd<int64_t>(grid.size(1), at::get_num_threads()) : 1;
-}
-
-// (input, grid, ...)
-bool record_grid_sample(const Call& call) {
-  const Tensor& image = call.tensor(0);
-  const Tensor& grid = call.tensor(1);
-  const int64_t bands = bands_of(image, grid);
-  if (bands == 1) return record_learnt_call(call, run_now);
-  return record_parts(call, [&](Arguments args) {
-    const Tensor samples = at::grid_sampler_2d(image.expand({bands, -1, -1, -1}),
-                                               grid.view({bands, -1, grid.size(2), 2}),
-                                               args[2].toInt(), args[3].toInt(), args[4].toBool());
-    const Tensor joined = samples.transpose(0, 1).clone(c10::MemoryFormat::Contiguous);
-    return Results{joined.view({1, image.size(1), grid.size(1), grid.size(2)})};
-  });
-}
-
-// (grad_output, input, grid, ..., output_mask). The bits of the image's gradient would depend on
-// the number of bands, so they serve only where it is not wanted, as in registration.
-bool record_grid_sample_gradient(const Call& call) {
-  const Tensor& grad = call.tensor(0);
-  const Tensor& image = call.tensor(1);
-  const Tensor& grid = call.tensor(2);
-  const int64_t bands = call.args[6].toBoolList()[0] ? 1 : bands_of(image, grid);
-  if (bands == 1 || grad.scalar_type() != image.scalar_type() ||
-      !grad.sizes().equals({1, image.size(1), grid.size(1), grid.size(2)}))
-    return record_learnt_call(call, run_now);
-  return record_parts(call, [&](Arguments args) {
-    const auto gradients = at::grid_sampler_2d_backward(
-        grad.view({image.size(1), bands, -1, grid.size(2)}).transpose(0, 1),
-        image.expand({bands, -1, -1, -1}), grid.view({bands, -1, grid.size(2), 2}), args[3].toInt(),
-        args[4].toInt(), args[5].toBool(), {false, true});
-    return Results{{}, std::get<1>(gradients).view(grid.sizes())};
-  });
-}
-
 }  // namespace
 
 void add_resampling_rewrites(Handlers& handlers) {
@@ -144,8 +98,6 @@ void add_resampling_rewrites(Handlers& handlers) {
   for (const char* name : {"upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"})
     handlers[name] = {record_resize<false>, always};
   handlers["upsample_bicubic2d"] = {record_resize<true>, always};
-  handlers["grid_sampler_2d"] = record_grid_sample;
-  handlers["grid_sampler_2d_backward"] = record_grid_sample_gradient;
 }
 
 }  // namespace torchy

@@ -1,5 +1,6 @@
 // Means, variances, norms and the like, in terms of the reductions that kernels know.
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 
 #include <cmath>
 
@@ -45,14 +46,59 @@ Results mean(Arguments args) {
                    x.scalar_type())};
 }
 
-// The mean, and the sum of the squared deviations from it, with the dimensions kept. Like eager, in
-// float64: squares of float32 cannot overflow there.
-std::pair<Tensor, Tensor> moments_of(const Tensor& x, const Over& over) {
-  const auto total = [&](const Tensor& terms) { return terms.sum(over.dims, /*keepdim=*/true); };
-  if (x.scalar_type() == c10::kDouble) {
-    const Tensor average = centre_of(x, over.dims);
-    return {average, total(x.sub(average).pow(2))};
+// The mean, and the sum of the squared deviations from it, with the dimensions kept.
+using MeanAndSquares = std::pair<Tensor, Tensor>;
+
+MeanAndSquares centred_moments(const Tensor& x, c10::IntArrayRef dims) {
+  const Tensor average = centre_of(x, dims);
+  return {average, x.sub(average).pow(2).sum(dims, /*keepdim=*/true)};
+}
+
+// float64 has no bits to spare, so deviations are taken from the true mean. To read memory once,
+// that is done for blocks which stay in the cache, and their moments are then pooled.
+MeanAndSquares pooled_moments(const Tensor& x, const Over& over) {
+  constexpr int64_t kBlock = kBlockOfMoments;
+  const int64_t last = over.dims.back();
+  int64_t dim = last;
+  while (std::ranges::count(over.dims, dim - 1) > 0 &&
+         x.stride(dim - 1) == x.stride(dim) * x.size(dim))
+    --dim;
+  const Tensor lines = x.flatten(dim, last);
+  const int64_t length = lines.size(dim);
+  if (!is_long_for_moments(length, over.count, x.stride(last) == 1, x.numel()) ||
+      lines.dim() == kMaxRank)
+    return centred_moments(x, over.dims);
+
+  const int64_t whole = length / kBlock * kBlock;
+  auto [means, squares] =
+      centred_moments(lines.slice(dim, 0, whole).unflatten(dim, {-1, kBlock}), dim + 1);
+  means = means.squeeze(dim + 1);
+  squares = squares.squeeze(dim + 1);
+  if (whole < length) {
+    const auto [mean, rest] = centred_moments(lines.slice(dim, whole), dim);
+    means = at::cat({means, mean}, dim);
+    squares = at::cat({squares, rest}, dim);
   }
+  Tensor counts = at::arange(length, 0, -kBlock, c10::kLong).clamp_max(kBlock).to(c10::kDouble);
+  while (counts.dim() < lines.dim() - dim) counts = counts.unsqueeze(1);
+
+  const auto total = [&](const Tensor& terms) {
+    Tensor kept = terms;
+    while (kept.dim() < x.dim()) kept = kept.unsqueeze(dim);
+    return kept.sum(over.dims, /*keepdim=*/true);
+  };
+  const auto flat = [&](const Tensor& kept) { return kept.flatten(dim, last); };
+  const Tensor shares = counts.div(over.count);
+  const Tensor estimate = total(means.mul(shares));
+  const Tensor average =
+      estimate.add(total(means.sub(flat(estimate)).mul(shares)).nan_to_num(0, 0, 0));
+  return {average, total(means.sub(flat(average)).pow(2).mul(counts).add(squares))};
+}
+
+// Like eager, in float64: squares of float32 cannot overflow there.
+MeanAndSquares moments_of(const Tensor& x, const Over& over) {
+  if (x.scalar_type() == c10::kDouble) return pooled_moments(x, over);
+  const auto total = [&](const Tensor& terms) { return terms.sum(over.dims, /*keepdim=*/true); };
   // One pass, about the first element. That is at most sqrt(count) deviations from the mean, so
   // what cancels costs fewer bits than float64 has to spare.
   Tensor first = x;
