@@ -8,6 +8,7 @@ from support.runtime import assert_equal, compiling, counter, start_counting
 from support.values import rand, whole
 
 import torchy
+from torchy import _C
 
 
 def test_formulas_seen_once_are_not_compiled(auto):
@@ -70,3 +71,15 @@ def test_a_huge_state_is_updated_and_not_recomputed(jit):
     for step in range(3):
         assert_equal(x.add_(1).amax().item(), step + 1.0)
         assert not torchy.is_pending(x)
+
+
+def test_a_few_ops_with_long_code_are_not_compiled_at_first_sight(auto):
+    y = rand(4_000_000).abs()
+    torchy.flush(y.pow(2.4))
+    torchy.flush(y.tan())
+    start_counting()
+    for _ in range(8):
+        y = y.pow(2.4).tan()
+    torchy.flush(y)
+    _C.wait_for_compiler()
+    assert counter("kernels_compiled") == 0

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.runtime import compiling, counter, start_counting
+from support.runtime import compiling, counter, needs_routines, start_counting
 from support.values import LARGE, rand
 
 import torchy
@@ -67,3 +67,16 @@ def test_a_tensor_made_meanwhile_takes_deferred_writes_later(auto):
 def test_common_ops_are_entered_without_boxing(op):
     lines = torch._C._dispatch_dump(f"aten::{op}").splitlines()
     assert "unboxed" in next(line for line in lines if line.startswith(f"{_C.capture_key}:"))
+
+
+@needs_routines
+def test_small_ops_between_large_products_stay_lazy(auto):
+    """Stepping aside would flush for each product."""
+    weight, x = rand(512, 512) / 512, rand(1, 512)
+    with compiling("never"):
+        for _ in range(1500):
+            y = x
+            for _ in range(10):
+                y = (y @ weight).neg()
+            y.tolist()
+    assert counter("ops_immediate") < 10

@@ -225,3 +225,24 @@ def test_a_sum_is_not_repeated_for_a_virtual_result(auto):
         scores = (points - means).square().sum(-1) * -0.5
         torchy.flush(scores.logsumexp(1).sum())
         assert "sum" not in str(torchy.to_fx(scores)[0].graph)
+
+
+@pytest.mark.parametrize("shape", [(300, 401), (3, 70_001), (9000, 3)])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_an_extreme_and_its_index_agree_on_ties(shape, dim, jit):
+    def program():
+        x = (rand(*shape) * 3).trunc().clamp(max=0)  # Zeros of both signs.
+        x[1, 2] = torch.nan
+        found = (*x.max(dim), *x.neg().min(dim))
+        return *found, found[0].nan_to_num(1).signbit()
+
+    assert_like_eager(program, jit, exact=True)
+
+
+def test_an_extreme_and_its_index_take_one_search(jit):
+    def comparisons(*tensors):
+        return torchy.explain(*tensors, code="ir").count("fcmp ugt")
+
+    x = rand(300, 401)
+    alone = comparisons((x * 2).max(1).values)
+    assert 0 < alone == comparisons(*(x * 2).max(1))
