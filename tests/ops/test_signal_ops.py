@@ -146,11 +146,31 @@ def test_float64_moments_are_pooled_from_blocks(shape, dim, auto):
     def program():
         x = rand(*shape).double() + 1e4
         x.view(-1)[0] = 1e6
-        level = torch.var_mean(torch.full(shape, 0.1, dtype=torch.float64), dim, keepdim=True)
-        assert level[0].eq(0).all() and level[1].eq(0.1).all()
         return torch.var_mean(x, dim), x.std(dim, correction=0, keepdim=True)
 
     assert_like_eager(program, auto, tolerance=1e-11)
+
+
+@pytest.mark.parametrize("level", [0.1, 3e-320, torch.finfo(torch.float64).max])
+def test_pooled_moments_of_equal_values_are_exact(level, auto):
+    variance, mean = torch.var_mean(torch.full((2**21 + 77,), level, dtype=torch.float64))
+    assert (variance.item(), mean.item()) == (0, level)
+
+
+@pytest.mark.parametrize("place", [5, -1])
+@pytest.mark.parametrize("outlier", [1e305, torch.inf, torch.nan])
+def test_a_pooled_mean_follows_its_outlier(outlier, place, auto):
+    x = torch.zeros(2**21 + 77, dtype=torch.float64)
+    x[place] = outlier
+    assert torch.var_mean(x)[1].item() == pytest.approx(outlier / len(x), nan_ok=True)
+
+
+@pytest.mark.parametrize("offset", [1e6, 1e9, 1e12])
+def test_pooled_moments_lose_nothing_to_a_large_mean(offset, auto):
+    x = rand(2**21 + 77).double() + offset
+    with torchy.disabled():
+        want = (x - offset).var().item()
+    assert x.var().item() == pytest.approx(want, rel=1e-13, abs=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

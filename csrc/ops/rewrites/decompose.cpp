@@ -150,8 +150,10 @@ at::Tensor centre_of(const at::Tensor& x, c10::IntArrayRef dims) {
   for (const int64_t dim : dims) count *= x.size(dim);
   if (x.scalar_type() == c10::kFloat)
     return x.sum(dims, /*keepdim=*/true, c10::kDouble).div(count).to(c10::kFloat);
-  // Nothing is wider, so a second pass adds what the first one lost. Neither can overflow.
-  const at::Tensor estimate = x.mul(1 / static_cast<double>(count)).sum(dims, /*keepdim=*/true);
+  // Nothing is wider, so a second pass adds what the first one lost. That falls a little short,
+  // so that its roundings cannot make it overflow.
+  const at::Tensor estimate =
+      x.mul((1 - 0x1p-40) / static_cast<double>(count)).sum(dims, /*keepdim=*/true);
   const at::Tensor rest = x.sub(estimate).sum(dims, /*keepdim=*/true).div(count);
   return estimate.add(rest.nan_to_num(0, 0, 0));
 }

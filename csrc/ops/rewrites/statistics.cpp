@@ -1,11 +1,11 @@
 // Means, variances, norms and the like, in terms of the reductions that kernels know.
 #include <ATen/ops/arange.h>
-#include <ATen/ops/cat.h>
 
 #include <cmath>
 
 #include "ops/reductions.h"
 #include "ops/rewrites/decompose.h"
+#include "ops/rewrites/moments.h"
 #include "ops/strides.h"
 #include "schedule/program.h"
 
@@ -46,70 +46,6 @@ Results mean(Arguments args) {
                    x.scalar_type())};
 }
 
-// The mean, and the sum of the squared deviations from it, with the dimensions kept.
-using MeanAndSquares = std::pair<Tensor, Tensor>;
-
-MeanAndSquares centred_moments(const Tensor& x, c10::IntArrayRef dims) {
-  const Tensor average = centre_of(x, dims);
-  return {average, x.sub(average).pow(2).sum(dims, /*keepdim=*/true)};
-}
-
-// float64 has no bits to spare, so deviations are taken from the true mean. To read memory once,
-// that is done for blocks which stay in the cache, and their moments are then pooled.
-MeanAndSquares pooled_moments(const Tensor& x, const Over& over) {
-  constexpr int64_t kBlock = kBlockOfMoments;
-  const int64_t last = over.dims.back();
-  int64_t dim = last;
-  while (std::ranges::count(over.dims, dim - 1) > 0 &&
-         x.stride(dim - 1) == x.stride(dim) * x.size(dim))
-    --dim;
-  const Tensor lines = x.flatten(dim, last);
-  const int64_t length = lines.size(dim);
-  if (!is_long_for_moments(length, over.count, x.stride(last) == 1, x.numel()) ||
-      lines.dim() == kMaxRank)
-    return centred_moments(x, over.dims);
-
-  const int64_t whole = length / kBlock * kBlock;
-  auto [means, squares] =
-      centred_moments(lines.slice(dim, 0, whole).unflatten(dim, {-1, kBlock}), dim + 1);
-  means = means.squeeze(dim + 1);
-  squares = squares.squeeze(dim + 1);
-  if (whole < length) {
-    const auto [mean, rest] = centred_moments(lines.slice(dim, whole), dim);
-    means = at::cat({means, mean}, dim);
-    squares = at::cat({squares, rest}, dim);
-  }
-  Tensor counts = at::arange(length, 0, -kBlock, c10::kLong).clamp_max(kBlock).to(c10::kDouble);
-  while (counts.dim() < lines.dim() - dim) counts = counts.unsqueeze(1);
-
-  const auto total = [&](const Tensor& terms) {
-    Tensor kept = terms;
-    while (kept.dim() < x.dim()) kept = kept.unsqueeze(dim);
-    return kept.sum(over.dims, /*keepdim=*/true);
-  };
-  const auto flat = [&](const Tensor& kept) { return kept.flatten(dim, last); };
-  const Tensor shares = counts.div(over.count);
-  const Tensor estimate = total(means.mul(shares));
-  const Tensor average =
-      estimate.add(total(means.sub(flat(estimate)).mul(shares)).nan_to_num(0, 0, 0));
-  return {average, total(means.sub(flat(average)).pow(2).mul(counts).add(squares))};
-}
-
-// Like eager, in float64: squares of float32 cannot overflow there.
-MeanAndSquares moments_of(const Tensor& x, const Over& over) {
-  if (x.scalar_type() == c10::kDouble) return pooled_moments(x, over);
-  const auto total = [&](const Tensor& terms) { return terms.sum(over.dims, /*keepdim=*/true); };
-  // One pass, about the first element. That is at most sqrt(count) deviations from the mean, so
-  // what cancels costs fewer bits than float64 has to spare.
-  Tensor first = x;
-  for (const int64_t dim : over.dims) first = first.narrow(dim, 0, 1);
-  first = first.to(c10::kDouble);
-  const Tensor distance = x.to(c10::kDouble).sub(first);
-  const Tensor sum = total(distance);
-  const Tensor shift = sum.div(over.count);
-  return {first.add(shift), total(distance.pow(2)).sub(sum.mul(shift)).clamp_min(0)};
-}
-
 // (self, dim, correction, keepdim)
 template <bool kRoot, bool kWithMean>
 Results variance(Arguments args) {
@@ -125,7 +61,7 @@ Results variance(Arguments args) {
   const auto shaped = [&](const Tensor& kept) {
     return finished(keep ? kept : kept.squeeze(over->dims), x.scalar_type());
   };
-  const auto [average, squares] = moments_of(x, *over);
+  const auto [average, squares] = moments_of(x, over->dims);
   const Tensor spread = squares.div(freedom);
   Results results{shaped(kRoot ? spread.sqrt() : spread)};
   if (kWithMean) results.push_back(shaped(average));
