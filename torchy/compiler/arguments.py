@@ -14,9 +14,11 @@ _SCRATCH, _STAGE, _PARTS, _PART_BYTES, _EXTENTS = range(5)
 
 
 class Arguments:
-    def __init__(self, builder: ScopedBuilder, description: Description, prefetches: bool) -> None:
+    def __init__(
+        self, builder: ScopedBuilder, description: Description, prefetch_bytes: int
+    ) -> None:
         self._builder = builder
-        self._prefetches = prefetches
+        self._prefetch_bytes = prefetch_bytes
         self._description = description
 
     def scratch(self) -> str:
@@ -72,7 +74,7 @@ class Arguments:
             self._strides(slot),
             description.vector,
             channel_axes[0] if channel_axes and stride in SHORT_STRIDES else None,
-            prefetches=self._prefetches and self._streams(slot),
+            prefetch_bytes=self._prefetch_bytes if self._streams(slot) else 0,
         )
         return ComplexArray.of(array) if buffer.dtype in PARTS else array
 

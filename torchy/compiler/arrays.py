@@ -9,7 +9,6 @@ from torchy.compiler.scopes import Int, ScopedBuilder
 from torchy.compiler.vector import Value, memory_type
 
 SHORT_STRIDES = range(2, 5)  # These take whole registers and shuffles, not an access per lane.
-_PREFETCH_BYTES = 1024
 
 
 def offset_terms(builder: ScopedBuilder, strides: Sequence[Int], point: Point) -> list[Int]:
@@ -35,7 +34,7 @@ class Array:
     vector: int
     channel_axis: int | None = None  # A baked axis that fills the gaps of a short stride.
     padded: bool = False  # The lanes beyond the end are ours too, so no access needs a mask.
-    prefetches: bool = False  # Unmasked accesses too.
+    prefetch_bytes: int = 0  # How far ahead. With 0, only masked accesses prefetch.
 
     def address(self, point: Point) -> str:
         address = self.base
@@ -103,9 +102,10 @@ class Array:
 
     def _prefetch(self, address: str, mask: Value | None) -> None:
         """AMD's hardware prefetchers do not follow masked accesses, which then stream 4x slower."""
-        if mask is not None or self.prefetches:
-            distance = -_PREFETCH_BYTES if self.strides[self.vector] == -1 else _PREFETCH_BYTES
-            registers.prefetch(self.builder, address, distance)
+        if mask is not None or self.prefetch_bytes:
+            distance = self.prefetch_bytes or registers.PREFETCH_BYTES
+            backwards = self.strides[self.vector] == -1
+            registers.prefetch(self.builder, address, -distance if backwards else distance)
 
     def _shuffle(self, first: str, second: str, picks: Sequence[int]) -> str:
         return self.builder.shuffle(memory_type(self.dtype, len(picks)), first, second, picks)

@@ -42,7 +42,7 @@ class _Generator:
         self.builder = builder
         self.description = description
         self.tuning = Tuning(description, builder.target)
-        self.arguments = Arguments(builder, description, self.tuning.prefetches)
+        self.arguments = Arguments(builder, description, self.tuning.prefetch_bytes)
         self.evaluator = Evaluator(builder, description, self.arguments)
 
     def write(self) -> None:

@@ -4,6 +4,7 @@ from torchy.compiler.points import Position
 from torchy.compiler.scopes import Int, ScopedBuilder
 from torchy.compiler.vector import BITS, Value, memory_type
 
+PREFETCH_BYTES = 1024
 _WORD_BITS = 64
 _SUFFIXES = {"float32": "f32", "float64": "f64"}
 

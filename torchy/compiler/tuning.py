@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from torchy.compiler import ops
 from torchy.compiler.description import Description, Instruction
 from torchy.compiler.points import SERIAL, Stepping
-from torchy.compiler.registers import element_bytes
+from torchy.compiler.registers import PREFETCH_BYTES, element_bytes
 from torchy.compiler.targets import Target
 from torchy.compiler.vector import FLOAT_TYPES, PARTS, part_type
 
@@ -21,6 +21,7 @@ _SMALL_BODY = 16
 _LARGE_BODY = 96
 _COST_OF_A_STREAM = 24
 _COST_THAT_STALLS_A_STREAM = 5  # With more for each stream, too few loads are in flight.
+_FEW_STREAMS = 7  # More are prefetched half as far ahead: ten lose a tenth otherwise, on a Zen 3.
 _LONG_CHAIN = 48  # The processor cannot look past this many dependent instructions for other work.
 _CODE_BUDGET = 1000  # Bounds the time to compile the copies of a body.
 _MOST_KEPT = 4
@@ -55,14 +56,16 @@ class Tuning:
             self._choose_row_steppings()
         else:
             self.outer_stepping = self._choose_outer_stepping()
-        self.prefetches = self._leaves_memory_idle()
+        self.prefetch_bytes = self._choose_prefetch_distance()
 
-    def _leaves_memory_idle(self) -> bool:
-        """As in the later passes over a row, or behind a long formula."""
+    def _choose_prefetch_distance(self) -> int:
+        """0 unless memory would be idle, as in later passes over a row or behind a long formula."""
         description, code = self._description, self._description.code
         varying = [number for number, item in enumerate(code) if description.vector in item.axes]
         streams = sum(code[number].opcode in ("load", "store") for number in varying)
-        return len(self.passes) > 1 or self._cost(varying) >= streams * _COST_THAT_STALLS_A_STREAM
+        if len(self.passes) <= 1 and self._cost(varying) < streams * _COST_THAT_STALLS_A_STREAM:
+            return 0
+        return PREFETCH_BYTES // (2 if streams > _FEW_STREAMS else 1)
 
     def _divide_into_passes(self, row_stores: list[int]) -> list[Pass]:
         code = self._description.code
