@@ -31,6 +31,11 @@ int parts_of(const Layout& terms, int64_t length, bool innermost) {
 
 }  // namespace
 
+bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elements) {
+  return line >= 8 * kBlockOfMoments && elements >= int64_t{1} << 21 &&
+         !(by_rows && terms <= kMaxMultiPassRow);
+}
+
 int64_t histogram_copies(int64_t terms, int64_t bins) {
   constexpr int64_t kTermsPerBin = 8;  // Repays clearing a copy and adding it up.
   if (terms < kLargeHistogram) return 1;

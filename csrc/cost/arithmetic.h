@@ -31,10 +31,7 @@ constexpr bool is_large_reduction(int64_t elements, int64_t results) {
 constexpr int64_t kLargeStatistic = 32768;
 // The moments of a float64 tensor are pooled from blocks if neither it nor a row fits the cache.
 constexpr int64_t kBlockOfMoments = 256;
-constexpr bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elements) {
-  return line >= 8 * kBlockOfMoments && elements >= int64_t{1} << 21 &&
-         !(by_rows && terms <= 65536);
-}
+bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elements);
 // BLAS starts a dot product, or a matrix's with a vector, far sooner.
 constexpr int64_t kLargeDotProduct = 262144;
 constexpr int64_t kLargeSoftmax = 65536;

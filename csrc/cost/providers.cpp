@@ -45,4 +45,18 @@ bool owns_products(c10::ScalarType dtype, int64_t rows) {
 
 bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_native(dtype); }
 
+// With more, ATen is faster on sorted values, whose branches are predicted. float32 has a routine.
+bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries) {
+  return boundaries <= (dtype == c10::kFloat ? 63 : 15);
+}
+
+// Each channel finds its voxels anew. A routine interpolates float32 on a dense grid.
+bool samples_by_gathers(c10::ScalarType dtype, int64_t channels, bool nearest, bool dense_grid) {
+  if (nearest) return dtype == c10::kFloat || channels <= 2;
+  return channels <= 4 && (dtype != c10::kFloat || !dense_grid);
+}
+
+// Otherwise ATen has a kernel of FBGEMM's, which a scatter cannot match.
+bool scatters_bags(c10::ScalarType dtype, bool padded) { return dtype != c10::kFloat || padded; }
+
 }  // namespace torchy

@@ -29,4 +29,9 @@ bool owns_products(c10::ScalarType dtype, int64_t rows);
 // Whether a convolution in a half type is done as one in float32.
 bool widens_convolution(c10::ScalarType dtype);
 
+// Whether an op is written in terms of gathers or scatters, which fuse, or left to a whole kernel.
+bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries);
+bool samples_by_gathers(c10::ScalarType dtype, int64_t channels, bool nearest, bool dense_grid);
+bool scatters_bags(c10::ScalarType dtype, bool padded);
+
 }  // namespace torchy

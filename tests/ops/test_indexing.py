@@ -303,8 +303,8 @@ def test_bad_offsets_raise_as_in_eager(place, offset, auto):
 
 
 @pytest.mark.parametrize("right", [False, True])
-@pytest.mark.parametrize("length", [1, 2, 7, 8, 63])
-@pytest.mark.parametrize("dtype", [torch.float64, torch.int64, torch.int32])
+@pytest.mark.parametrize("length", [1, 2, 7, 8, 15])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64, torch.int32])
 def test_a_short_search_is_a_chain_of_gathers(dtype, length, right, auto):
     def program():
         values, jumbled = (
@@ -341,18 +341,32 @@ def test_a_bad_search_raises_at_its_statement(jit):
 @needs_routines
 @pytest.mark.parametrize("align_corners", [False, True])
 @pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_the_nearest_voxel_is_a_gather(dtype, padding, align_corners, auto):
+def test_a_volume_is_sampled_by_gathers(dtype, mode, padding, align_corners, auto):
     def program():
         # Many of these lie half way between two voxels.
-        grid = picks(2, 20, 30, 31, 3, low=-50, high=50).to(dtype) / 40
+        grid = (picks(2, 3, 20, 30, 31, low=-50, high=50).to(dtype) / 40).movedim(1, -1)
         grid[0, 0, 0, :4, 1] = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30])
-        return F.grid_sample(
-            rand(2, 3, 5, 8, 11).to(dtype), grid, "nearest", padding, align_corners
-        )
+        volume = rand(2, 2, 5, 8, 11).to(dtype)
+        volume[0, 0, 0, 0, 0] = torch.inf  # What a point outside fetches, and must not use.
+        start_counting()
+        return F.grid_sample(volume, grid, mode, padding, align_corners)
 
     counters = assert_like_eager(program, auto, exact=True)
     assert counters["rewrites"]["decomposition"] >= 1
+
+
+def test_gathers_are_not_taken_where_they_lose(auto):
+    def program():
+        values, boundaries = rand(72000).double(), rand(16).double().sort().values
+        volume, grid = rand(1, 3, 5, 8, 11).double(), rand(1, 40, 30, 31, 3).double()
+        start_counting()
+        places = torch.bucketize(values, boundaries)
+        return places, F.grid_sample(volume, grid, "nearest", align_corners=False)
+
+    counters = assert_like_eager(program, auto, exact=True, deferred=0)
+    assert "decomposition" not in counters["rewrites"]
 
 
 @pytest.mark.parametrize("sparse", [False, True])

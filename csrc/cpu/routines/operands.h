@@ -60,4 +60,10 @@ inline Finish with_bias(Finish epilogue, const c10::IValue& bias) {
   return epilogue;
 }
 
+// For searchsorted and bucketize: (..., right), and then `side` if there is one.
+inline bool searches_from_right(Routine::Arguments args) {
+  return args[3].toBool() ||
+         (args.size() > 4 && args[4].isString() && args[4].toStringView() == "right");
+}
+
 }  // namespace torchy::cpu

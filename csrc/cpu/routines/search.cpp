@@ -22,8 +22,7 @@ void search(const Routine::Call& call) {
   const at::Tensor& values = call.args[1 - kBoundaries].toTensor();
   TORCH_INTERNAL_ASSERT(boundaries.is_contiguous() && values.is_contiguous() &&
                         call.results[0].is_contiguous());
-  const bool right = call.args[3].toBool() || (call.args.size() > 4 && call.args[4].isString() &&
-                                               call.args[4].toStringView() == "right");
+  const bool right = searches_from_right(call.args);
   const auto length = static_cast<int32_t>(boundaries.size(-1));
   const int64_t row = boundaries.dim() == 1 ? values.numel() : values.size(-1);
   const float* all_boundaries = floats_of(boundaries);

@@ -4,6 +4,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
+#include "cost/providers.h"
 #include "ops/index_ranges.h"
 #include "ops/recording.h"
 #include "ops/rewrites/decompose.h"
@@ -86,9 +87,7 @@ Results embedding_bag(Arguments args, const Op& op) {
       (factors.defined() &&
        (averages || !is_list(factors, table.scalar_type()) || factors.sizes() != indices.sizes())))
     return {};
-  // Here ATen has a kernel of FBGEMM's, which a scatter cannot match.
-  const bool is_fast = table.scalar_type() == c10::kFloat && padding < 0;
-  return is_fast ? equal_bags(bags, op) : scattered_bags(bags, op);
+  return scatters_bags(table.scalar_type(), padding >= 0) ? scattered_bags(bags, op) : equal_bags(bags, op);
 }
 
 bool record_bags(const Call& call) {

@@ -145,9 +145,14 @@ at::Tensor widened(const at::Tensor& tensor) {
              : tensor;
 }
 
-at::Tensor centre_of(const at::Tensor& x, c10::IntArrayRef dims) {
+int64_t count_over(const at::Tensor& x, c10::IntArrayRef dims) {
   int64_t count = 1;
   for (const int64_t dim : dims) count *= x.size(dim);
+  return count;
+}
+
+at::Tensor centre_of(const at::Tensor& x, c10::IntArrayRef dims) {
+  const int64_t count = count_over(x, dims);
   if (x.scalar_type() == c10::kFloat)
     return x.sum(dims, /*keepdim=*/true, c10::kDouble).div(count).to(c10::kFloat);
   // Nothing is wider, so a second pass adds what the first one lost. That falls a little short,

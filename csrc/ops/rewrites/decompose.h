@@ -72,6 +72,8 @@ inline at::Tensor contiguous(const at::Tensor& tensor) {
 }
 // Half types are computed in float32 and rounded once.
 at::Tensor widened(const at::Tensor& tensor);
+// How many elements a reduction over these dimensions takes.
+int64_t count_over(const at::Tensor& x, c10::IntArrayRef dims);
 // The mean of float32 or float64 values, with the dimensions kept. That of equal values is exactly
 // their value, as with eager's running mean, so that their deviations are 0.
 at::Tensor centre_of(const at::Tensor& x, c10::IntArrayRef dims);

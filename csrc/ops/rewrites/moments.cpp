@@ -11,12 +11,6 @@ namespace {
 
 using at::Tensor;
 
-int64_t count_over(const Tensor& x, c10::IntArrayRef dims) {
-  int64_t count = 1;
-  for (const int64_t dim : dims) count *= x.size(dim);
-  return count;
-}
-
 // For narrower floats. The first element is at most sqrt(count) deviations from the mean, so what
 // cancels costs fewer bits than float64 has to spare. Nor can the squares overflow.
 MeanAndSquares moments_about_first(const Tensor& x, c10::IntArrayRef dims) {
