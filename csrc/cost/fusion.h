@@ -18,7 +18,9 @@ constexpr int kMaxInstructions = 960;
 constexpr int kMaxInlineDepth = 256;
 // A chain of dependent ops is cut here, so that a long loop makes kernels that compile quickly.
 constexpr int kMaxChainOps = 224;
-// It is cut sooner once its cost times its elements reaches this, some tens of milliseconds of
+// It is cut sooner after this many gathers of single elements, which take code for each lane,
+constexpr int kMaxChainGathers = 16;
+// or once its cost times its elements reaches this, some tens of milliseconds of
 // work, because signals are handled only between kernels,
 constexpr int64_t kMaxChainWork = int64_t{1} << 30;
 // but not while storing its result would add much to that cost,

@@ -46,9 +46,7 @@ bool owns_products(c10::ScalarType dtype, int64_t rows) {
 bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_native(dtype); }
 
 // With more, ATen is faster on sorted values, whose branches are predicted. float32 has a routine.
-bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries) {
-  return boundaries <= (dtype == c10::kFloat ? 63 : 15);
-}
+bool searches_by_gathers(int64_t boundaries) { return boundaries <= 15; }
 
 // Each channel finds its voxels anew. A routine interpolates float32 on a dense grid.
 bool samples_by_gathers(c10::ScalarType dtype, int64_t channels, bool nearest, bool dense_grid) {

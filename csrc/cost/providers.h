@@ -30,7 +30,10 @@ bool owns_products(c10::ScalarType dtype, int64_t rows);
 bool widens_convolution(c10::ScalarType dtype);
 
 // Whether an op is written in terms of gathers or scatters, which fuse, or left to a whole kernel.
-bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries);
+// Until they are compiled the gathers are slower, so they need many values or points to repay that.
+constexpr int64_t kLargeSearch = 262144;
+constexpr int64_t kLargeSampling = 32768;
+bool searches_by_gathers(int64_t boundaries);
 bool samples_by_gathers(c10::ScalarType dtype, int64_t channels, bool nearest, bool dense_grid);
 bool scatters_bags(c10::ScalarType dtype, bool padded);
 

@@ -252,7 +252,9 @@ int64_t Nest::code_size() const {
   for (const Instruction& instruction : code) {
     AxisSet along = instruction.accesses() ? accesses[instruction.operand].address.axes() : 0;
     for (const int arg : instruction.args) along |= varies[arg];
-    const int cost = instruction.opcode == Opcode::kApply ? instruction.signature->cost : 1;
+    int cost = instruction.opcode == Opcode::kApply ? instruction.signature->cost : 1;
+    if (is_indirect(instruction) && Axes::contains(varies[instruction.args.back()], vector))
+      cost = gather_cost(1);
     size += std::max(cost, 1) * axes.size(along & unrolled);
     if (instruction.opcode == Opcode::kReduce && !instruction.reduces_row())
       along &= ~(AxisSet{1} << instruction.operand);

@@ -14,6 +14,7 @@ namespace torchy {
 namespace {
 
 constexpr int64_t kMaxTraceOps = 4096;
+constexpr int64_t kOpsToFinishDecomposing = 256;
 constexpr int64_t kMaxLibraryBytes = int64_t{64} << 20;
 constexpr int64_t kMaxRetainedBytes = int64_t{64} << 20;
 // An audit walks the trace, which takes far less time than computing this many bytes.
@@ -48,7 +49,9 @@ bool review_is_due(const Account& account) {
 }
 
 bool trace_is_full(const Account& account, bool allocating) {
-  return account.ops >= kMaxTraceOps || (allocating && account.library_bytes >= kMaxLibraryBytes);
+  // A flush in the middle of a decomposed op would store all its temporaries.
+  const int64_t most = kMaxTraceOps + (this_thread.decomposing ? kOpsToFinishDecomposing : 0);
+  return account.ops >= most || (allocating && account.library_bytes >= kMaxLibraryBytes);
 }
 
 // Whether it is a result of its thread's ops, rather than a step towards one.

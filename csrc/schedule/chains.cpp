@@ -1,57 +1,112 @@
 #include "schedule/chains.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "cost/fusion.h"
 
 namespace torchy {
-namespace {
 
-bool too_long(int ops, int cost, int64_t elements) {
-  return ops >= kMaxChainOps ||
-         (ops >= kMinChainOps && cost >= kMinChainCost && elements >= kMaxChainWork / cost);
+ChainCutter::Chain ChainCutter::Chain::of(const Node& node) {
+  const int cost = cost_of(node);
+  return {1, cost, int{node.indexed_dim >= 0 && cost >= gather_cost(1)}};
 }
 
-bool may_be_too_long(const Cone& cone) {
-  if (cone.size() < kMinChainOps) return false;
-  int cost = 0;
-  int64_t elements = 0;
-  for (const Node* node : cone) {
-    cost += cost_of(*node);
-    elements = std::max(elements, node->iteration_space().numel());
-  }
-  return too_long(static_cast<int>(cone.size()), cost, elements);
+void ChainCutter::Chain::add(const Chain& other) {
+  *this = {ops + other.ops, cost + other.cost, gathers + other.gathers};
 }
 
-}  // namespace
+void ChainCutter::Chain::limit_to(const Chain& other) {
+  *this = {std::min(ops, other.ops), std::min(cost, other.cost), std::min(gathers, other.gathers)};
+}
+
+bool ChainCutter::Chain::is_too_long(int64_t elements) const {
+  const bool is_slow = cost >= kMinChainCost && elements >= kMaxChainWork / cost;
+  return ops >= kMaxChainOps || (ops >= kMinChainOps && (is_slow || gathers > kMaxChainGathers));
+}
 
 ChainCutter::ChainCutter(const Cone& cone)
-    : nodes_(cone.nodes()), any_too_long_(may_be_too_long(cone)) {}
+    : nodes_(cone.nodes()), any_too_long_(may_be_too_long()) {}
+
+bool ChainCutter::may_be_too_long() const {
+  if (nodes_.size() < kMinChainOps) return false;
+  Chain all;
+  int64_t elements = 0;
+  for (const Node* node : nodes_) {
+    all.add(Chain::of(*node));
+    elements = std::max(elements, node->iteration_space().numel());
+  }
+  return all.is_too_long(elements);
+}
 
 std::optional<size_t> ChainCutter::visit(size_t at) {
   if (!any_too_long_) return std::nullopt;
   const Node& node = *nodes_[at];
-  Chain chain{1, cost_of(node)};
-  since_cut_ = {since_cut_.ops + chain.ops, since_cut_.cost + chain.cost};
+  Chain chain = Chain::of(node);
+  since_cut_.add(chain);
   node.for_each_source([&](const Value* source) {
-    const Chain behind = source->pending() ? chains_.get(source->producer) : Chain();
-    chain = {chain.ops + behind.ops, chain.cost + behind.cost};
+    if (source->pending()) chain.add(chains_.get(source->producer));
   });
-  chain = {std::min(chain.ops, since_cut_.ops), std::min(chain.cost, since_cut_.cost)};
+  chain.limit_to(since_cut_);
   chains_.set(&node, chain);
-  if (!too_long(chain.ops, chain.cost, node.iteration_space().numel())) return std::nullopt;
-  since_cut_ = {};
-  return choose_cut(at, std::min(chain.ops, kMaxChainOps));
+  if (!chain.is_too_long(node.iteration_space().numel())) return std::nullopt;
+  const int ops_since_cut = std::exchange(since_cut_, {}).ops;
+  if (live_bytes_.empty()) find_live_bytes();
+  return choose_cut(at, std::min(chain.ops, kMaxChainOps), ops_since_cut);
+}
+
+// What is read a whole chain later is stored wherever the cuts fall, so it does not count.
+void ChainCutter::find_live_bytes() {
+  live_bytes_.resize(nodes_.size());
+  Marks<Node, size_t> last_reader;
+  for (size_t at = nodes_.size(); at-- > 0;) {
+    const Node& node = *nodes_[at];
+    if (node.retired) continue;
+    node.for_each_source([&](const Value* source) {
+      if (source->pending()) last_reader.emplace(source->producer, at);
+    });
+    const size_t last = last_reader.get(&node);
+    if (node.opaque() || last <= at || last - at > kMaxChainOps) continue;
+    live_bytes_[at] += node.value()->nbytes;
+    live_bytes_[last] -= node.value()->nbytes;
+  }
+  std::partial_sum(live_bytes_.begin(), live_bytes_.end(), live_bytes_.begin());
+  for (size_t at = 0; at < nodes_.size(); ++at) {
+    if (!nodes_[at]->retired && !nodes_[at]->opaque())
+      live_bytes_[at] = std::max(live_bytes_[at], nodes_[at]->value()->nbytes);
+  }
+}
+
+// A node soon after, and computed from this one, at which far less is live; or else this one.
+size_t ChainCutter::end_of_formula(size_t at) const {
+  Marks<Node, bool> follows;
+  follows.set(nodes_[at], true);
+  size_t best = at;
+  for (size_t next = at + 1; next < std::min(at + kMaxChainOps, nodes_.size()); ++next) {
+    const Node& node = *nodes_[next];
+    if (node.retired) continue;
+    if (node.opaque()) break;
+    node.for_each_source([&](const Value* source) {
+      if (source->pending() && follows.get(source->producer)) follows.set(&node, true);
+    });
+    if (follows.get(&node) && live_bytes_[next] < std::min(live_bytes_[at] / 2, live_bytes_[best]))
+      best = next;
+  }
+  return best;
 }
 
 // The bound counts a shared op once per path, so the chain may turn out to be short after all.
-std::optional<size_t> ChainCutter::choose_cut(size_t end, int length) const {
-  const Cone history(nodes_[end]->value());
+std::optional<size_t> ChainCutter::choose_cut(size_t end, int length, int ops_since_cut) const {
+  size_t best = end_of_formula(end);
+  const Cone history(nodes_[best]->value());
   if (std::cmp_less(history.size(), length / 2)) return std::nullopt;
-  size_t best = end;
-  for (size_t at = end; at > end - length / 3; --at) {
+  // Of equal cuts the latest is best, but none should lie past the end.
+  const auto rank = [&](size_t at) { return std::tuple(live_bytes_[at], at > end, phase_of(at)); };
+  const int choices = std::min(ops_since_cut - length / 2, kMaxChainOps);
+  for (size_t at = end; at > end - choices; --at) {
     if (history.contains(nodes_[at]) && chains_.get(nodes_[at]).ops > length / 2 &&
-        phase_of(at) < phase_of(best)) {
+        rank(at) < rank(best)) {
       best = at;
     }
   }
@@ -62,7 +117,7 @@ std::optional<size_t> ChainCutter::choose_cut(size_t end, int length) const {
 // Depends only on the last few ops, so it repeats when a loop does.
 uint64_t ChainCutter::phase_of(size_t at) const {
   constexpr size_t kContext = 12;
-  static_assert(kContext < kMinChainOps * 2 / 3);
+  static_assert(kContext <= kMinChainOps / 2);
   uint64_t hash = 0;
   for (const Node* node : nodes_.slice(at + 1 - kContext, kContext)) {
     const int id = node->signature != nullptr ? node->signature->id + 1 : 0;

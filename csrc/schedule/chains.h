@@ -1,17 +1,20 @@
 #pragma once
 
+#include <vector>
+
 #include "graph/cone.h"
 
 namespace torchy {
 
 // Finds where to cut long chains of dependent ops, so that each kernel compiles and runs quickly. A
-// loop is always cut at the same point of its body, so its kernel is reused.
+// cut falls where the fewest temporaries are live, as those must be stored. A loop is always cut at
+// the same point of its body, so its kernel is reused.
 class ChainCutter {
  public:
   explicit ChainCutter(const Cone& cone);
 
   // Call it for the cone's pointwise nodes and reductions in order. Returns the position of a node
-  // to store now, at or before `at`; the next call is for the one after that.
+  // to store now, before or after `at`; the next call is for the one after that.
   std::optional<size_t> visit(size_t at);
   // Something else has just cut the chains.
   void restart() { since_cut_ = {}; }
@@ -21,15 +24,25 @@ class ChainCutter {
   struct Chain {
     int ops = 0;
     int cost = 0;
+    int gathers = 0;  // That fetch each lane apart.
+
+    static Chain of(const Node& node);
+    void add(const Chain& other);
+    void limit_to(const Chain& other);
+    bool is_too_long(int64_t elements) const;
   };
 
-  std::optional<size_t> choose_cut(size_t end, int length) const;
+  bool may_be_too_long() const;
+  void find_live_bytes();
+  size_t end_of_formula(size_t at) const;
+  std::optional<size_t> choose_cut(size_t end, int length, int ops_since_cut) const;
   uint64_t phase_of(size_t at) const;
 
   c10::ArrayRef<Node*> nodes_;
   bool any_too_long_;
   Chain since_cut_;
   Marks<Node, Chain> chains_;
+  std::vector<int64_t> live_bytes_;  // That a cut at each node would store.
 };
 
 }  // namespace torchy

@@ -308,7 +308,7 @@ def test_bad_offsets_raise_as_in_eager(place, offset, auto):
 def test_a_short_search_is_a_chain_of_gathers(dtype, length, right, auto):
     def program():
         values, jumbled = (
-            picks(9, 8000, low=-9, high=99).to(dtype),
+            picks(9, 30000, low=-9, high=99).to(dtype),
             picks(9, length, high=90).to(dtype),
         )
         if dtype.is_floating_point:
@@ -359,7 +359,7 @@ def test_a_volume_is_sampled_by_gathers(dtype, mode, padding, align_corners, aut
 
 def test_gathers_are_not_taken_where_they_lose(auto):
     def program():
-        values, boundaries = rand(72000).double(), rand(16).double().sort().values
+        values, boundaries = rand(270000).double(), rand(16).double().sort().values
         volume, grid = rand(1, 3, 5, 8, 11).double(), rand(1, 40, 30, 31, 3).double()
         start_counting()
         places = torch.bucketize(values, boundaries)

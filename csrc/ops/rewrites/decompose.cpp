@@ -7,6 +7,7 @@
 #include "graph/cell.h"
 #include "ops/capture.h"
 #include "ops/library_calls.h"
+#include "ops/recording.h"
 #include "ops/strides.h"
 #include "runtime/verify.h"
 
@@ -73,7 +74,7 @@ bool run_decomposed(const Call& call, AnyDecomposition decomposition) {
 
 bool record_parts(const Call& call, AnyDecomposition decomposition) {
   {
-    const TraceLock lock;
+    const Recording recording;
     if (!all_readable(call)) return false;
   }
   return run_decomposed(call, decomposition);

@@ -90,7 +90,7 @@ bool takes_gathers(const Call& call) {
          volume.numel() <= std::numeric_limits<int32_t>::max() &&
          std::ranges::max(volume.sizes()) < kLongestSide && (mode == kLinear || mode == kNearest) &&
          (outside == kZerosOutside || outside == kBorderOutside) &&
-         uses_own_arithmetic(grid.numel() / 3 >= kLargeDomain) &&
+         uses_own_arithmetic(grid.numel() / 3 >= kLargeSampling) &&
          samples_by_gathers(volume.scalar_type(), volume.size(1), mode == kNearest,
                             grid.is_contiguous());
 }

@@ -3,7 +3,6 @@
 
 #include <bit>
 
-#include "cost/fusion.h"
 #include "cost/providers.h"
 #include "cpu/routines/operands.h"
 #include "ops/recording.h"
@@ -27,7 +26,7 @@ Results binary_search(Arguments args) {
   };
   if (boundaries.dim() == 0 || values.dim() == 0 ||
       (boundaries.dim() > 1 && (kBoundaries == 1 || leading(boundaries) != leading(values))) ||
-      !searches_by_gathers(values.scalar_type(), boundaries.size(-1)))
+      !searches_by_gathers(boundaries.size(-1)))
     return {};
   const bool right = cpu::searches_from_right(args);
   if (args.size() > 4 && args[4].isString() && args[4].toStringView() != (right ? "right" : "left"))
@@ -60,7 +59,7 @@ Handler search_handler(Handler::Record library) {
       return false;
     const bool by_gathers = (is_wide_float(values) || dtype == c10::kLong || dtype == c10::kInt) &&
                             call.tensor(kBoundaries).scalar_type() == dtype &&
-                            uses_own_arithmetic(values.numel() >= 2 * kLargeDomain);
+                            uses_own_arithmetic(values.numel() >= kLargeSearch);
     return (by_gathers && record_parts(call, binary_search<kBoundaries>)) || library(call);
   };
 }
