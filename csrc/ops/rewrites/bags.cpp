@@ -87,7 +87,8 @@ Results embedding_bag(Arguments args, const Op& op) {
       (factors.defined() &&
        (averages || !is_list(factors, table.scalar_type()) || factors.sizes() != indices.sizes())))
     return {};
-  return scatters_bags(table.scalar_type(), padding >= 0) ? scattered_bags(bags, op) : equal_bags(bags, op);
+  return scatters_bags(table.scalar_type(), padding >= 0) ? scattered_bags(bags, op)
+                                                          : equal_bags(bags, op);
 }
 
 bool record_bags(const Call& call) {

@@ -46,7 +46,8 @@ std::vector<Corner> corners_along(int axis, Arguments args) {
     position = position.clamp_min(0).where(position.lt(size - 1), size - 1);
   const auto corner = [&](const Tensor& voxel, const Tensor& weight) {
     const Tensor inside = voxel.ge(0).logical_and(voxel.lt(size));
-    return Corner{voxel.where(inside, 0).to(c10::kInt).mul(volume.stride(4 - axis)), inside, weight};
+    return Corner{voxel.where(inside, 0).to(c10::kInt).mul(volume.stride(4 - axis)), inside,
+                  weight};
   };
   if (args[2].toInt() == kNearest) return {corner(position.round(), {})};
   const Tensor below = position.floor();
