@@ -3,7 +3,6 @@
 import re
 
 import pytest
-import torch
 import torch.nn.functional as F
 from support.runtime import assert_like_eager, flushes, needs_routines, start_counting
 from support.values import rand
