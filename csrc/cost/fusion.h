@@ -27,6 +27,8 @@ constexpr int64_t kMaxChainWork = int64_t{1} << 30;
 constexpr int kMinChainCost = 256;
 // nor before a loop's body can be recognised in it.
 constexpr int kMinChainOps = 24;
+// Once the chains have stored this much for readers that joined none of them, those run too.
+constexpr int64_t kMaxBytesLeftBehind = int64_t{16} << 20;
 
 // Domains.
 

@@ -181,7 +181,7 @@ class Grouping {
     if (wanted(value) || member.in_row) return true;
     if (value.named() && (value.users.empty() || node.overwrites)) return true;
     return std::ranges::any_of(value.users, [&](const Node* user) {
-      return needed(*user) && (user->opaque() || user->order > demand_.last_order);
+      return (needed(*user) && user->opaque()) || user->order > demand_.last_order;
     });
   }
 
@@ -233,6 +233,11 @@ class Grouping {
       const Member* member = member_of(node);
       return member != nullptr && member->stored;
     };
+    // Or each step of a loop would compute the partial writes of all the steps before it.
+    const bool worn = std::ranges::any_of(members_, [](const Member& member) {
+      const Node& node = *member.node;
+      return node.partial && node.times_kept >= kMaxTimesKept && !is_huge(*node.value());
+    });
     for (Member& member : members_) {
       if (!member.kept || member.stored) continue;
       const Node& node = *member.node;
@@ -242,7 +247,8 @@ class Grouping {
           value.named() || wanted(value) ||
           any_user(member, [](const Member* user) { return user == nullptr || !user->kept; });
       if (member.stored || !read_elsewhere) continue;
-      const bool free_to_repeat = node.partial || (node.inputs.empty() && !can_store(member));
+      const bool free_to_repeat =
+          (node.partial && !worn) || (node.inputs.empty() && !can_store(member));
       member.survives = !wanted(value) && (free_to_repeat || worth_keeping_virtual(node, stored));
       if (!member.survives) must_store(member);
     }

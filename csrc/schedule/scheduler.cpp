@@ -69,7 +69,7 @@ class Scheduler {
 
   void run(c10::ArrayRef<Value*> values) {
     for (const Value* value : values) demand_.want(*value, "its value was asked for");
-    if (demand_.eager_bits) replay(cone_to_replay(values));
+    if (demand_.eager_bits) replay_flush(cone_to_replay(values));
     const Cone cone(values);
     const Scoped<const Cone*> scope(demand_.needed, &cone);
     ChainCutter cutter(cone);
@@ -101,14 +101,59 @@ class Scheduler {
         stepped = true;
       } else if (const std::optional<size_t> cut = cutter.visit(at)) {
         at = *cut;
-        const Node& last = *cone.nodes()[at];
-        const Scoped<uint64_t> scope(demand_.last_order, last.order);
-        demand_.want(*last.value(), "the chain of ops is long enough for one kernel");
-        store(last.value());
+        store_chain(*cone.nodes()[at]);
         stepped = true;
       }
     }
     return stepped;
+  }
+
+  void store_chain(const Node& last) {
+    const Scoped<uint64_t> scope(demand_.last_order, last.order);
+    for (const Node* node : Cone(last.value())) watch_results(*node);
+    demand_.want(*last.value(), "the chain of ops is long enough for one kernel");
+    store(last.value());
+    run_readers_left_behind();
+  }
+
+  void replay_flush(const Cone& cone) {
+    const Scoped<const Cone*> needed(demand_.needed, &cone);
+    for (Node* node : cone) {
+      if (node->retired) continue;
+      const Scoped<uint64_t> horizon(demand_.last_order, node->order);
+      watch_results(*node);
+      guarded(*node, [&] { run_alone(*node); });
+      run_readers_left_behind();
+    }
+  }
+
+  void watch_results(const Node& node) {
+    node.for_each_value([&](const Value* value) {
+      if (value->nbytes >= kWorthNotStoringBytes) temporaries_.push_back(value);
+    });
+  }
+
+  // Otherwise a loop would keep a temporary of every step for those that joined no kernel.
+  void run_readers_left_behind() {
+    std::erase_if(temporaries_, [](const Value* value) {
+      return value->users.empty() || value->pending() || value->named();
+    });
+    const auto is_behind = [&](const Node* user) {
+      return user->order <= demand_.last_order && !user->failed;
+    };
+    int64_t bytes = 0;
+    Values results;
+    for (const Value* value : temporaries_) {
+      if (!std::ranges::all_of(value->users, is_behind)) continue;
+      bytes += value->nbytes;
+      for (const Node* user : value->users) {
+        Value* result = end_of_expression(user->any_value(), demand_.last_order);
+        if (result->nbytes <= kMaxReaderGrowth * value->nbytes) results.push_back(result);
+      }
+    }
+    if (bytes < kMaxBytesLeftBehind) return;
+    for (const Value* result : results) demand_.want(*result, "it keeps a large temporary alive");
+    store_latest_first(results);
   }
 
   bool store_samples(const Node& next) {
@@ -280,6 +325,7 @@ class Scheduler {
   Runner& runner_;
   c10::SmallVector<Value*, 16> stack_;
   std::vector<Obstacle> obstacles_;
+  std::vector<const Value*> temporaries_;  // Large ones that this flush may have stored.
 };
 
 }  // namespace

@@ -3,9 +3,18 @@
 import re
 
 import pytest
+import torch
 import torch.nn.functional as F
-from support.runtime import assert_like_eager, flushes, needs_routines, start_counting
-from support.values import rand
+from support.runtime import (
+    assert_equal,
+    assert_like_eager,
+    flushes,
+    most_bytes_allocated,
+    needs_routines,
+    run_eagerly,
+    start_counting,
+)
+from support.values import rand, whole
 
 import torchy
 
@@ -63,3 +72,43 @@ def test_a_full_trace_is_not_flushed_inside_a_decomposed_op(jit):
     assert flushes() == {"limit": 1}
     # The volume, a grid and the total so far, and none of a sample's temporaries.
     assert len(re.findall(r"^  in\d+:", str(torchy.explain(total)), re.MULTILINE)) <= 4
+
+
+@pytest.mark.parametrize("other", ["state", "log"])
+def test_readers_outside_the_flush_do_not_keep_every_step_alive(other, backend):
+    elements, steps = 500_000, 200
+
+    def program():
+        table, index = whole(elements), torch.arange(elements)
+        total, top, log = torch.zeros(elements), torch.zeros(elements), []
+        torchy.flush()
+        for step in range(steps):
+            term = table[(index + step) % elements]
+            total = total + term
+            if other == "state":
+                top = torch.maximum(top, term)
+            else:
+                log.append(term.max())
+        return total, top, log
+
+    want = run_eagerly(program)
+    results = program()
+    peak = most_bytes_allocated(lambda: torchy.flush(results[0]))
+    assert peak < steps // 4 * elements * 4
+    assert_equal(results, want, exact=True)
+
+
+def test_partial_writes_are_not_recomputed_from_the_first_step(jit):
+    def program():
+        u, w = rand(100_000).clone(), rand(100_000).flip(0)
+        index = torch.arange(99_998).flip(0)
+        torchy.flush()
+        for _ in range(80):
+            u[1:-1] += 0.1 * (w[index] - u[1:-1])
+            w = w * 0.9 + u
+            u[0] = 0
+        return w
+
+    kernels = str(torchy.explain(program())).split("\nstep ")[1:]
+    assert max(kernel.count(" = ") for kernel in kernels) < 50
+    assert_like_eager(program, jit, exact=True)

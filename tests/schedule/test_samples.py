@@ -2,7 +2,14 @@
 
 import pytest
 import torch
-from support.runtime import assert_equal, compiling, counter, run_eagerly, start_counting
+from support.runtime import (
+    assert_equal,
+    compiling,
+    counter,
+    most_bytes_allocated,
+    run_eagerly,
+    start_counting,
+)
 from support.values import whole
 
 import torchy
@@ -35,14 +42,6 @@ SAMPLES = {
     "expression": lambda x: (x[3] - x[7]).abs(),
     "reduction": lambda x: x.view(100, -1).amax(0),
 }
-
-
-def most_bytes_allocated(work):
-    with torch.profiler.profile(profile_memory=True) as profile:
-        work()
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    sizes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-    return max(sum(sizes[:end]) for end in range(len(sizes) + 1))
 
 
 @pytest.mark.parametrize("read", ["log", "state", "first sample"])

@@ -114,3 +114,11 @@ def assert_like_eager(program, backend, *, exact=False, tolerance=None, deferred
     assert_equal(result, want, exact=exact or backend == "replay", tolerance=tolerance)
     assert counters["ops_deferred"] >= deferred
     return counters
+
+
+def most_bytes_allocated(work):
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+    sizes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+    return max(sum(sizes[:end]) for end in range(len(sizes) + 1))
