@@ -63,6 +63,31 @@ bool runs_samples_first(const Cone& cone) {
   });
 }
 
+bool is_only_read_before(const Value& value, uint64_t last_order) {
+  return std::ranges::all_of(
+      value.users, [&](const Node* user) { return user->order <= last_order && !user->failed; });
+}
+
+// What must be stored for these temporaries to die, if it is not far larger than they are.
+Values results_of_readers(std::vector<const Value*> temporaries, uint64_t last_order) {
+  const int64_t largest = std::ranges::max(temporaries, {}, &Value::nbytes)->nbytes;
+  Marks<Value, bool> seen;
+  Values results;
+  for (size_t next = 0; next < temporaries.size(); ++next) {
+    for (const Node* user : temporaries[next]->users) {
+      user->for_each_value([&](Value* value) {
+        if (!seen.emplace(value, true).second) return;
+        if (!value->named() && is_only_read_before(*value, last_order)) {
+          temporaries.push_back(value);
+        } else if (value->nbytes <= kMaxReaderGrowth * largest) {
+          results.push_back(value);
+        }
+      });
+    }
+  }
+  return results;
+}
+
 class Scheduler {
  public:
   Scheduler(Demand& demand, Runner& runner) : demand_(demand), runner_(runner) {}
@@ -138,20 +163,16 @@ class Scheduler {
     std::erase_if(temporaries_, [](const Value* value) {
       return value->users.empty() || value->pending() || value->named();
     });
-    const auto is_behind = [&](const Node* user) {
-      return user->order <= demand_.last_order && !user->failed;
+    const auto waits_for_later = [&](const Value* value) {
+      return !is_only_read_before(*value, demand_.last_order);
     };
+    const auto left = std::ranges::partition(temporaries_, waits_for_later);
     int64_t bytes = 0;
-    Values results;
-    for (const Value* value : temporaries_) {
-      if (!std::ranges::all_of(value->users, is_behind)) continue;
-      bytes += value->nbytes;
-      for (const Node* user : value->users) {
-        Value* result = end_of_expression(user->any_value(), demand_.last_order);
-        if (result->nbytes <= kMaxReaderGrowth * value->nbytes) results.push_back(result);
-      }
-    }
+    for (const Value* value : left) bytes += value->nbytes;
     if (bytes < kMaxBytesLeftBehind) return;
+    const Values results =
+        results_of_readers(std::vector(left.begin(), left.end()), demand_.last_order);
+    temporaries_.erase(left.begin(), left.end());
     for (const Value* result : results) demand_.want(*result, "it keeps a large temporary alive");
     store_latest_first(results);
   }

@@ -88,7 +88,7 @@ def test_readers_outside_the_flush_do_not_keep_every_step_alive(other, backend):
             if other == "state":
                 top = torch.maximum(top, term)
             else:
-                log.append(term.max())
+                log.append(((term > 1) * term.max() + (term < 1)).max())
         return total, top, log
 
     want = run_eagerly(program)
