@@ -27,7 +27,7 @@ constexpr int64_t kMaxChainWork = int64_t{1} << 30;
 constexpr int kMinChainCost = 256;
 // nor before a loop's body can be recognised in it.
 constexpr int kMinChainOps = 24;
-// Once the chains have stored this much for readers that joined none of them, those run too.
+// Once a flush has stored this much for readers that it has passed by, those run too.
 constexpr int64_t kMaxBytesLeftBehind = int64_t{16} << 20;
 
 // Domains.

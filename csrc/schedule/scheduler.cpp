@@ -117,16 +117,19 @@ class Scheduler {
     for (size_t at = 0; at < cone.size(); ++at) {
       const Node& node = *cone.nodes()[at];
       if (sampled && !node.retired && store_samples(node)) {
+        run_readers_left_behind(*cone.nodes()[at > 0 ? at - 1 : 0]);
         cutter.restart();
         stepped = true;
       }
       if (node.retired) continue;
       if (node.opaque()) {
         store_with_inputs(node);
+        run_readers_left_behind(node);
         stepped = true;
       } else if (const std::optional<size_t> cut = cutter.visit(at)) {
         at = *cut;
         store_chain(*cone.nodes()[at]);
+        run_readers_left_behind(*cone.nodes()[at]);
         stepped = true;
       }
     }
@@ -135,36 +138,41 @@ class Scheduler {
 
   void store_chain(const Node& last) {
     const Scoped<uint64_t> scope(demand_.last_order, last.order);
-    for (const Node* node : Cone(last.value())) watch_results(*node);
     demand_.want(*last.value(), "the chain of ops is long enough for one kernel");
     store(last.value());
-    run_readers_left_behind();
+    // The loop's other results keep pace, or they would come too late to be seen as left behind.
+    Values earlier;
+    for (const Node* node : *demand_.needed) {
+      if (node->order >= last.order) break;
+      if (!node->retired && !node->opaque() && demand_.wanted(*node->value()) != nullptr)
+        earlier.push_back(node->value());
+    }
+    store_latest_first(earlier);
   }
 
   void replay_flush(const Cone& cone) {
     const Scoped<const Cone*> needed(demand_.needed, &cone);
     for (Node* node : cone) {
       if (node->retired) continue;
-      const Scoped<uint64_t> horizon(demand_.last_order, node->order);
-      watch_results(*node);
       guarded(*node, [&] { run_alone(*node); });
-      run_readers_left_behind();
+      run_readers_left_behind(*node);
     }
   }
 
   void watch_results(const Node& node) {
     node.for_each_value([&](const Value* value) {
-      if (value->nbytes >= kWorthNotStoringBytes) temporaries_.push_back(value);
+      if (value->nbytes >= kWorthNotStoringBytes && watched_.emplace(value, true).second)
+        temporaries_.push_back(value);
     });
   }
 
   // Otherwise a loop would keep a temporary of every step for those that joined no kernel.
-  void run_readers_left_behind() {
-    std::erase_if(temporaries_, [](const Value* value) {
-      return value->users.empty() || value->pending() || value->named();
-    });
+  void run_readers_left_behind(const Node& reached) {
+    const Scoped<uint64_t> horizon(demand_.last_order, reached.order);
+    std::erase_if(temporaries_,
+                  [](const Value* value) { return value->users.empty() || value->named(); });
     const auto waits_for_later = [&](const Value* value) {
-      return !is_only_read_before(*value, demand_.last_order);
+      return value->pending() || !is_only_read_before(*value, demand_.last_order);
     };
     const auto left = std::ranges::partition(temporaries_, waits_for_later);
     int64_t bytes = 0;
@@ -278,7 +286,9 @@ class Scheduler {
 
   void call(Node& node) {
     if (store_first(pending_sources(node), why_sources_are_stored(node))) return;
-    runner_.call_library(with_epilogue(node, demand_));
+    const Group group = with_epilogue(node, demand_);
+    for (const Node* stored : group.stored) watch_results(*stored);
+    runner_.call_library(group);
   }
 
   void fuse(Node& node) {
@@ -295,6 +305,7 @@ class Scheduler {
         store_first(conflicts_of_update(group), "what it reads is overwritten next")) {
       return;
     }
+    for (const Node* stored : group.stored) watch_results(*stored);
     if (runner_.launch(group) == Runner::Launched::kDeclined) replay_instead(group);
   }
 
@@ -327,6 +338,7 @@ class Scheduler {
 
   // It does nothing if another thread has meanwhile given the node a pending base.
   void run_alone(Node& node) {
+    if (!node.retired) watch_results(node);
     while (!node.retired) {
       Group group;
       if (node.in_flight) {
@@ -347,6 +359,7 @@ class Scheduler {
   c10::SmallVector<Value*, 16> stack_;
   std::vector<Obstacle> obstacles_;
   std::vector<const Value*> temporaries_;  // Large ones that this flush may have stored.
+  Marks<Value, bool> watched_;
 };
 
 }  // namespace
