@@ -68,7 +68,7 @@ bool is_only_read_before(const Value& value, uint64_t last_order) {
       value.users, [&](const Node* user) { return user->order <= last_order && !user->failed; });
 }
 
-// What must be stored for these temporaries to die, if it is not far larger than they are.
+// What must be stored for these temporaries to die, but for what is better left pending.
 Values results_of_readers(std::vector<const Value*> temporaries, uint64_t last_order) {
   const int64_t largest = std::ranges::max(temporaries, {}, &Value::nbytes)->nbytes;
   Marks<Value, bool> seen;
@@ -79,7 +79,8 @@ Values results_of_readers(std::vector<const Value*> temporaries, uint64_t last_o
         if (!seen.emplace(value, true).second) return;
         if (!value->named() && is_only_read_before(*value, last_order)) {
           temporaries.push_back(value);
-        } else if (value->nbytes <= kMaxReaderGrowth * largest) {
+        } else if (value->nbytes <= kMaxReaderGrowth * largest && !user->relayout &&
+                   (user->opaque() || !worth_keeping_virtual(*user))) {
           results.push_back(value);
         }
       });
