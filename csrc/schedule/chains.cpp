@@ -21,6 +21,10 @@ void ChainCutter::Chain::limit_to(const Chain& other) {
   *this = {std::min(ops, other.ops), std::min(cost, other.cost), std::min(gathers, other.gathers)};
 }
 
+void ChainCutter::Chain::raise_to(const Chain& other) {
+  *this = {std::max(ops, other.ops), std::max(cost, other.cost), std::max(gathers, other.gathers)};
+}
+
 bool ChainCutter::Chain::is_too_long(int64_t elements) const {
   const bool is_slow = cost >= kMinChainCost && elements >= kMaxChainWork / cost;
   return ops >= kMaxChainOps || (ops >= kMinChainOps && (is_slow || gathers > kMaxChainGathers));
@@ -40,20 +44,40 @@ bool ChainCutter::may_be_too_long() const {
   return all.is_too_long(elements);
 }
 
+void ChainCutter::restart() {
+  since_restart_ = {};
+  ++restarts_;
+}
+
 std::optional<size_t> ChainCutter::visit(size_t at) {
   if (!any_too_long_) return std::nullopt;
   const Node& node = *nodes_[at];
   Chain chain = Chain::of(node);
-  since_cut_.add(chain);
+  Chain carried;
+  since_restart_.add(chain);
   node.for_each_source([&](const Value* source) {
-    if (source->pending()) chain.add(chains_.get(source->producer));
+    if (!source->pending()) return;
+    const Visited earlier = visited_.get(source->producer);
+    chain.add(earlier.chain);
+    carried.raise_to(earlier.restarts == restarts_ ? earlier.carried : earlier.chain);
   });
-  chain.limit_to(since_cut_);
-  chains_.set(&node, chain);
+  Chain most = carried;
+  most.add(since_restart_);
+  chain.limit_to(most);
+  visited_.set(&node, {chain, carried, restarts_});
   if (!chain.is_too_long(node.iteration_space().numel())) return std::nullopt;
-  const int ops_since_cut = std::exchange(since_cut_, {}).ops;
+  restart();
   if (live_bytes_.empty()) find_live_bytes();
-  return choose_cut(at, std::min(chain.ops, kMaxChainOps), ops_since_cut);
+  return choose_cut(at, std::min(chain.ops, kMaxChainOps));
+}
+
+// Replaces the bounds with what these nodes really hold, as of before the last restart.
+void ChainCutter::measure(const Cone& history) {
+  Chain so_far;
+  for (const Node* node : history) {
+    so_far.add(Chain::of(*node));
+    visited_.set(node, {so_far, {}, restarts_ - 1});
+  }
 }
 
 // What is read a whole chain later is stored wherever the cuts fall, so it does not count.
@@ -97,21 +121,26 @@ size_t ChainCutter::end_of_formula(size_t at) const {
 }
 
 // The bound counts a shared op once per path, so the chain may turn out to be short after all.
-std::optional<size_t> ChainCutter::choose_cut(size_t end, int length, int ops_since_cut) const {
+std::optional<size_t> ChainCutter::choose_cut(size_t end, int length) {
   size_t best = end_of_formula(end);
   const Cone history(nodes_[best]->value());
-  if (std::cmp_less(history.size(), length / 2)) return std::nullopt;
+  if (std::cmp_less(history.size(), length / 2)) {
+    measure(history);
+    return std::nullopt;
+  }
   // Of equal cuts the latest is best, but none should lie past the end.
   const auto rank = [&](size_t at) { return std::tuple(live_bytes_[at], at > end, phase_of(at)); };
-  const int choices = std::min(ops_since_cut - length / 2, kMaxChainOps);
-  for (size_t at = end; at > end - choices; --at) {
-    if (history.contains(nodes_[at]) && chains_.get(nodes_[at]).ops > length / 2 &&
+  const uint64_t halfway = history.nodes()[history.size() / 2 - 1]->order;
+  for (size_t at = end; at > 0 && nodes_[at]->order > halfway; --at) {
+    if (history.contains(nodes_[at]) && visited_.get(nodes_[at]).chain.ops > length / 2 &&
         rank(at) < rank(best)) {
       best = at;
     }
   }
-  const Node& node = *nodes_[best];
-  return is_huge(*node.value()) ? std::nullopt : std::optional(best);
+  if (!is_huge(*nodes_[best]->value())) return best;
+  // It cannot be stored, so look again only after as many ops.
+  for (const Node* node : history) visited_.set(node, {});
+  return std::nullopt;
 }
 
 // Depends only on the last few ops, so it repeats when a loop does.

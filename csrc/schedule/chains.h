@@ -17,7 +17,7 @@ class ChainCutter {
   // to store now, before or after `at`; the next call is for the one after that.
   std::optional<size_t> visit(size_t at);
   // Something else has just cut the chains.
-  void restart() { since_cut_ = {}; }
+  void restart();
 
  private:
   // Upper bounds on what a kernel for a node would hold.
@@ -29,19 +29,28 @@ class ChainCutter {
     static Chain of(const Node& node);
     void add(const Chain& other);
     void limit_to(const Chain& other);
+    void raise_to(const Chain& other);
     bool is_too_long(int64_t elements) const;
+  };
+  // A chain holds no more than it carried over the last restart, and all the ops since.
+  struct Visited {
+    Chain chain;
+    Chain carried;
+    int restarts = 0;
   };
 
   bool may_be_too_long() const;
+  void measure(const Cone& history);
   void find_live_bytes();
   size_t end_of_formula(size_t at) const;
-  std::optional<size_t> choose_cut(size_t end, int length, int ops_since_cut) const;
+  std::optional<size_t> choose_cut(size_t end, int length);
   uint64_t phase_of(size_t at) const;
 
   c10::ArrayRef<Node*> nodes_;
   bool any_too_long_;
-  Chain since_cut_;
-  Marks<Node, Chain> chains_;
+  int restarts_ = 0;
+  Chain since_restart_;
+  Marks<Node, Visited> visited_;
   std::vector<int64_t> live_bytes_;  // That a cut at each node would store.
 };
 

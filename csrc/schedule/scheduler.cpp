@@ -10,6 +10,7 @@
 #include "schedule/chains.h"
 #include "schedule/epilogue.h"
 #include "schedule/grouping.h"
+#include "schedule/left_behind.h"
 #include "schedule/samples.h"
 #include "schedule/updates.h"
 
@@ -61,32 +62,6 @@ bool runs_samples_first(const Cone& cone) {
   return std::ranges::any_of(cone, [&](const Node* node) {
     return !samples_before(*node).empty() && (node->overwrites || ++left > kMaxSamplesLeft);
   });
-}
-
-bool is_only_read_before(const Value& value, uint64_t last_order) {
-  return std::ranges::all_of(
-      value.users, [&](const Node* user) { return user->order <= last_order && !user->failed; });
-}
-
-// What must be stored for these temporaries to die, but for what is better left pending.
-Values results_of_readers(std::vector<const Value*> temporaries, uint64_t last_order) {
-  const int64_t largest = std::ranges::max(temporaries, {}, &Value::nbytes)->nbytes;
-  Marks<Value, bool> seen;
-  Values results;
-  for (size_t next = 0; next < temporaries.size(); ++next) {
-    for (const Node* user : temporaries[next]->users) {
-      user->for_each_value([&](Value* value) {
-        if (!seen.emplace(value, true).second) return;
-        if (!value->named() && is_only_read_before(*value, last_order)) {
-          temporaries.push_back(value);
-        } else if (value->nbytes <= kMaxReaderGrowth * largest && !user->relayout &&
-                   (user->opaque() || !worth_keeping_virtual(*user))) {
-          results.push_back(value);
-        }
-      });
-    }
-  }
-  return results;
 }
 
 class Scheduler {
@@ -160,28 +135,9 @@ class Scheduler {
     }
   }
 
-  void watch_results(const Node& node) {
-    node.for_each_value([&](const Value* value) {
-      if (value->nbytes >= kWorthNotStoringBytes && watched_.emplace(value, true).second)
-        temporaries_.push_back(value);
-    });
-  }
-
-  // Otherwise a loop would keep a temporary of every step for those that joined no kernel.
   void run_readers_left_behind(const Node& reached) {
+    const std::vector<Value*> results = left_behind_.take_results_due(reached.order);
     const Scoped<uint64_t> horizon(demand_.last_order, reached.order);
-    std::erase_if(temporaries_,
-                  [](const Value* value) { return value->users.empty() || value->named(); });
-    const auto waits_for_later = [&](const Value* value) {
-      return value->pending() || !is_only_read_before(*value, demand_.last_order);
-    };
-    const auto left = std::ranges::partition(temporaries_, waits_for_later);
-    int64_t bytes = 0;
-    for (const Value* value : left) bytes += value->nbytes;
-    if (bytes < kMaxBytesLeftBehind) return;
-    const Values results =
-        results_of_readers(std::vector(left.begin(), left.end()), demand_.last_order);
-    temporaries_.erase(left.begin(), left.end());
     for (const Value* result : results) demand_.want(*result, "it keeps a large temporary alive");
     store_latest_first(results);
   }
@@ -288,7 +244,7 @@ class Scheduler {
   void call(Node& node) {
     if (store_first(pending_sources(node), why_sources_are_stored(node))) return;
     const Group group = with_epilogue(node, demand_);
-    for (const Node* stored : group.stored) watch_results(*stored);
+    for (const Node* stored : group.stored) left_behind_.watch(*stored);
     runner_.call_library(group);
   }
 
@@ -306,7 +262,7 @@ class Scheduler {
         store_first(conflicts_of_update(group), "what it reads is overwritten next")) {
       return;
     }
-    for (const Node* stored : group.stored) watch_results(*stored);
+    for (const Node* stored : group.stored) left_behind_.watch(*stored);
     if (runner_.launch(group) == Runner::Launched::kDeclined) replay_instead(group);
   }
 
@@ -339,7 +295,7 @@ class Scheduler {
 
   // It does nothing if another thread has meanwhile given the node a pending base.
   void run_alone(Node& node) {
-    if (!node.retired) watch_results(node);
+    if (!node.retired) left_behind_.watch(node);
     while (!node.retired) {
       Group group;
       if (node.in_flight) {
@@ -359,8 +315,7 @@ class Scheduler {
   Runner& runner_;
   c10::SmallVector<Value*, 16> stack_;
   std::vector<Obstacle> obstacles_;
-  std::vector<const Value*> temporaries_;  // Large ones that this flush may have stored.
-  Marks<Value, bool> watched_;
+  LeftBehind left_behind_;
 };
 
 }  // namespace

@@ -98,6 +98,26 @@ def test_readers_outside_the_flush_do_not_keep_every_step_alive(other, backend):
     assert_equal(results, want, exact=True)
 
 
+def test_a_chain_is_cut_although_another_is_interleaved_with_it(jit):
+    elements, steps = 100_000, 200
+
+    def program():
+        x = whole(elements)
+        top, level, other = x + 1, x + 2, x + 3
+        torchy.flush()
+        for step in range(steps):
+            term = (x + step).abs() % 7
+            level = level + term.max()
+            top = torch.maximum(top, term)
+            other = (other * other).clamp(0, 1) + other * 0.25 + x
+        return top, level, other
+
+    want = run_eagerly(program)
+    results = program()
+    assert most_bytes_allocated(torchy.flush) < steps // 2 * elements * 4
+    assert_equal(results, want, exact=True)
+
+
 def test_partial_writes_are_not_recomputed_from_the_first_step(jit):
     def program():
         u, w = rand(100_000).clone(), rand(100_000).flip(0)

@@ -1,5 +1,6 @@
 """Switching the runtime, and comparing a program's lazy run with its eager one."""
 
+import itertools
 import sys
 from contextlib import contextmanager
 
@@ -121,4 +122,4 @@ def most_bytes_allocated(work):
         work()
     events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
     sizes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
-    return max(sum(sizes[:end]) for end in range(len(sizes) + 1))
+    return max(itertools.accumulate(sizes, initial=0))
