@@ -54,10 +54,13 @@ bool record_product(const Call& call, int64_t rank) {
                            uses_own_arithmetic(is_large_product(batch, m, n, k));
     if (!by_vector &&
         (!short_sums || !uses_own_arithmetic(is_large_short_product(layout.numel())))) {
-      const bool own = owns_products(dtype, m) &&
+      const Routine* routine = owns_products(dtype, m)       ? &cpu::kProduct
+                               : pairs_products(dtype, n, k) ? &cpu::kPairedProduct
+                                                             : nullptr;
+      const bool own = routine != nullptr &&
                        uses_own_arithmetic(is_large_product(batch, m, n, k)) &&
-                       may_use(cpu::kProduct, call);
-      results = append_library_call(call, layout, own ? &cpu::kProduct : nullptr);
+                       may_use(*routine, call);
+      results = append_library_call(call, layout, own ? routine : nullptr);
     }
   }
   return results.empty() ? run_decomposed(call, short_product) : call.finish(results);

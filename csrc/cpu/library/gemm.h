@@ -31,6 +31,18 @@ void gemm(Gemm product, Packed* b_packed);
 void gemm(const GemmOf<BFloat16>& product);
 void gemm(const GemmOf<Float16>& product);
 
+// Adds the bias to a block of such a product's sums, and stores it.
+template <class Half>
+void store_rounded(float* sums, int64_t stride, const GemmOf<Half>& product, Range rows,
+                   Range columns) {
+  const Microkernels& kernels = *host_microkernels();
+  const float* bias = product.finish.bias_at(columns.begin);
+  for (int64_t row = rows.begin; row < rows.end; ++row, sums += stride) {
+    if (bias != nullptr) kernels.accumulate(bias, columns.size(), sums);
+    kernels.of<Half>().narrow(sums, columns.size(), product.out + row * product.n + columns.begin);
+  }
+}
+
 // A small result of a long sum, as in a weight's gradient, is shared out by slices of the sum.
 // Their number does not depend on the number of threads.
 int64_t count_slices(int64_t m, int64_t n, int64_t k);

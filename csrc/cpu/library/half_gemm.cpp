@@ -78,12 +78,7 @@ class HalfWorker {
     } else {
       multiply_floats(a_, {widened(b, product_.k, n, b_scratch_)}, m, n, sums, stride);
     }
-    const float* bias = product_.finish.bias_at(columns.begin);
-    for (int64_t row = 0; row < m; ++row, sums += stride) {
-      if (bias != nullptr) kernels_.accumulate(bias, n, sums);
-      kernels_.of<Half>().narrow(sums, n,
-                                 product_.out + (rows.begin + row) * product_.n + columns.begin);
-    }
+    store_rounded(sums, stride, product_, rows, columns);
   }
 
   void multiply_floats(Matrix a, RightOperand b, int64_t m, int64_t n, float* out,

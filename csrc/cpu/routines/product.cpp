@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/library/gemm.h"
+#include "cpu/library/paired_gemm.h"
 #include "cpu/library/widened.h"
 #include "cpu/routines/operands.h"
 
@@ -45,8 +46,9 @@ bool can_multiply(Routine::Arguments args) {
   return !is_many_tiny && !is_thin_column && !is_narrow_half;
 }
 
+// `scratch` holds its bias.
 template <class Element>
-void multiply_as(const Routine::Call& call) {
+GemmOf<Element> product_of(const Routine::Call& call, Scratch& scratch) {
   const auto& [biased, a, b, batch, m, n, k] = Factors(call.args);
   const at::Tensor& out = call.results[0];
   TORCH_INTERNAL_ASSERT(out.is_contiguous() && out.numel() == batch * m * n && b.size(-2) == k);
@@ -60,20 +62,33 @@ void multiply_as(const Routine::Call& call) {
                           .b_batch_stride = batch_stride_of(b),
                           .out = static_cast<Element*>(out.mutable_data_ptr()),
                           .finish = call.epilogue};
-  Scratch scratch;
   if (biased) {
     const MatrixOf<Element> bias{elements_of<Element>(call.args[0].toTensor()), 0, 1};
     product.finish.bias = widened(bias, 1, n, scratch).data;
   }
-  if constexpr (std::is_same_v<Element, float>) {
-    gemm(product, call.packed_weight);
-  } else {
-    gemm(product);
-  }
+  return product;
 }
 
 void multiply(const Routine::Call& call) {
-  with_element_type(call.results[0], [&](auto element) { multiply_as<decltype(element)>(call); });
+  with_element_type(call.results[0], [&]<class Element>(Element) {
+    Scratch scratch;
+    if constexpr (std::is_same_v<Element, float>) {
+      gemm(product_of<Element>(call, scratch), call.packed_weight);
+    } else {
+      gemm(product_of<Element>(call, scratch));
+    }
+  });
+}
+
+bool can_pair(Routine::Arguments args) {
+  const auto& [biased, a, b, batch, m, n, k] = Factors(args);
+  return can_multiply(args) && a.dim() == 2 && a.stride(1) == 1 &&
+         can_multiply_pairs({nullptr, b.stride(0), b.stride(1)}, k);
+}
+
+void pair(const Routine::Call& call) {
+  Scratch scratch;
+  multiply_pairs(product_of<BFloat16>(call, scratch), call.packed_weight);
 }
 
 // A single row or column, and a batch that could be merged, are summed in ways that suit their
@@ -84,8 +99,10 @@ bool is_blocked(Routine::Arguments args) {
          (batch == 1 || batch_stride_of(b) != 0);
 }
 
-int right_matrix(Routine::Arguments args) {
-  const int position = args.size() > 2 ? 2 : 1;
+int right_matrix(Routine::Arguments args) { return args.size() > 2 ? 2 : 1; }
+
+int right_float_matrix(Routine::Arguments args) {
+  const int position = right_matrix(args);
   const at::Tensor& b = args[position].toTensor();
   return b.dim() == 2 && b.scalar_type() == c10::kFloat ? position : -1;
 }
@@ -97,6 +114,12 @@ const Routine kProduct{.name = "product",
                        .run = multiply,
                        .channel_dim = -1,
                        .ignores_strides = is_blocked,
-                       .weight = right_matrix};
+                       .weight = right_float_matrix};
+
+const Routine kPairedProduct{.name = "paired_product",
+                             .supports = can_pair,
+                             .run = pair,
+                             .channel_dim = -1,
+                             .weight = right_matrix};
 
 }  // namespace torchy::cpu

@@ -21,6 +21,7 @@
   ROUTINE(kGroupedProduct)               \
   ROUTINE(kMaxPool)                      \
   ROUTINE(kMembership)                   \
+  ROUTINE(kPairedProduct)                \
   ROUTINE(kProduct)                      \
   ROUTINE(kSearchSorted)                 \
   ROUTINE(kSort)                         \
