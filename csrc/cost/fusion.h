@@ -27,8 +27,10 @@ constexpr int64_t kMaxChainWork = int64_t{1} << 30;
 constexpr int kMinChainCost = 256;
 // nor before a loop's body can be recognised in it.
 constexpr int kMinChainOps = 24;
-// Once a flush has stored this much for readers that it has passed by, those run too.
+// The readers that a flush has passed by run too, once that frees this much.
 constexpr int64_t kMaxBytesLeftBehind = int64_t{16} << 20;
+// A full trace of smaller temporaries would not come to it.
+constexpr int64_t kSmallestLeftBehind = int64_t{4} << 10;
 
 // Domains.
 

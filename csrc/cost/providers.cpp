@@ -43,9 +43,11 @@ bool owns_products(c10::ScalarType dtype, int64_t rows) {
          (is_half(dtype) && (rows <= kMostRowsForDots || !is_native(dtype)));
 }
 
-// It has not been measured with AMX. Narrow matrices would be mostly padding.
-bool pairs_products(c10::ScalarType dtype, int64_t n, int64_t k) {
-  return dtype == c10::kBFloat16 && is_native(dtype) && !processor.is_intel && n >= 128 && k >= 64;
+// With more rows oneDNN's own packing costs it little, and narrow matrices would be mostly padding.
+// It has not been measured with AMX.
+bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k) {
+  return dtype == c10::kBFloat16 && is_native(dtype) && !processor.is_intel && m <= 64 &&
+         n >= 128 && k >= 64;
 }
 
 bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_native(dtype); }

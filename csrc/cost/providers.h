@@ -28,7 +28,7 @@ bool owns_products(c10::ScalarType dtype, int64_t rows);
 
 // For the other products of two matrices: whether oneDNN's microkernel runs them, on weights that
 // Torchy keeps packed.
-bool pairs_products(c10::ScalarType dtype, int64_t n, int64_t k);
+bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k);
 
 // Whether a convolution in a half type is done as one in float32.
 bool widens_convolution(c10::ScalarType dtype);

@@ -54,9 +54,9 @@ bool record_product(const Call& call, int64_t rank) {
                            uses_own_arithmetic(is_large_product(batch, m, n, k));
     if (!by_vector &&
         (!short_sums || !uses_own_arithmetic(is_large_short_product(layout.numel())))) {
-      const Routine* routine = owns_products(dtype, m)       ? &cpu::kProduct
-                               : pairs_products(dtype, n, k) ? &cpu::kPairedProduct
-                                                             : nullptr;
+      const Routine* routine = owns_products(dtype, m)          ? &cpu::kProduct
+                               : pairs_products(dtype, m, n, k) ? &cpu::kPairedProduct
+                                                                : nullptr;
       const bool own = routine != nullptr &&
                        uses_own_arithmetic(is_large_product(batch, m, n, k)) &&
                        may_use(*routine, call);

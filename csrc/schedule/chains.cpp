@@ -155,4 +155,12 @@ uint64_t ChainCutter::phase_of(size_t at) const {
   return hash;
 }
 
+bool is_cut_along(const Node& node, const Node& cut, const Cone& cone) {
+  const auto is_past_cut = [&](const Node* user) {
+    return user->order > cut.order && cone.contains(user);
+  };
+  return std::ranges::any_of(node.value()->users, is_past_cut) && !is_huge(*node.value()) &&
+         !node.relayout && Cone(node.value()).size() >= kMinChainOps;
+}
+
 }  // namespace torchy

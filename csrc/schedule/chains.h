@@ -54,4 +54,8 @@ class ChainCutter {
   std::vector<int64_t> live_bytes_;  // That a cut at each node would store.
 };
 
+// Whether a pending node ends another chain that crosses a cut, and is long enough to be cut there
+// too. A loop's chains then stay in step, and their kernels repeat.
+bool is_cut_along(const Node& node, const Node& cut, const Cone& cone);
+
 }  // namespace torchy

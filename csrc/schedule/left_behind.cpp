@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cost/fusion.h"
+#include "schedule/updates.h"
 
 namespace torchy {
 namespace {
@@ -14,7 +15,6 @@ bool is_only_read_before(const Value& value, uint64_t last_order) {
 
 // What must be stored for these temporaries to die, but for what is better left pending.
 std::vector<Value*> results_of_readers(std::vector<const Value*> temporaries, uint64_t last_order) {
-  const int64_t largest = std::ranges::max(temporaries, {}, &Value::nbytes)->nbytes;
   Marks<Value, bool> seen;
   std::vector<Value*> results;
   for (size_t next = 0; next < temporaries.size(); ++next) {
@@ -23,8 +23,7 @@ std::vector<Value*> results_of_readers(std::vector<const Value*> temporaries, ui
         if (!seen.emplace(value, true).second) return;
         if (!value->named() && is_only_read_before(*value, last_order)) {
           temporaries.push_back(value);
-        } else if (value->nbytes <= kMaxReaderGrowth * largest && !user->relayout &&
-                   (user->opaque() || !worth_keeping_virtual(*user))) {
+        } else if (!user->relayout && (user->opaque() || !worth_keeping_virtual(*user))) {
           results.push_back(value);
         }
       });
@@ -37,24 +36,31 @@ std::vector<Value*> results_of_readers(std::vector<const Value*> temporaries, ui
 
 void LeftBehind::watch(const Node& node) {
   node.for_each_value([&](const Value* value) {
-    if (value->nbytes >= kWorthNotStoringBytes && watched_.emplace(value, true).second)
-      temporaries_.push_back(value);
+    if (value->nbytes < kSmallestLeftBehind || value->named()) return;
+    if (!watched_.emplace(value, true).second) return;
+    temporaries_.push_back(value);
+    bytes_since_look_ += value->nbytes;
   });
 }
 
 std::vector<Value*> LeftBehind::take_results_due(uint64_t last_order) {
-  std::erase_if(temporaries_,
-                [](const Value* value) { return value->users.empty() || value->named(); });
+  if (bytes_since_look_ < kMaxBytesLeftBehind / 4) return {};
+  bytes_since_look_ = 0;
+  std::erase_if(temporaries_, [](const Value* value) { return value->users.empty(); });
   const auto waits_for_later = [&](const Value* value) {
     return value->pending() || !is_only_read_before(*value, last_order);
   };
   const auto left = std::ranges::partition(temporaries_, waits_for_later);
-  int64_t bytes = 0;
-  for (const Value* value : left) bytes += value->nbytes;
-  if (bytes < kMaxBytesLeftBehind) return {};
-  std::vector<const Value*> due(left.begin(), left.end());
+  int64_t freed = 0;
+  for (const Value* value : left) freed += value->nbytes;
+  if (freed < kMaxBytesLeftBehind) return {};
+  std::vector<Value*> results = results_of_readers({left.begin(), left.end()}, last_order);
+  for (const Value* result : results) {
+    if (!is_small_update(*result->producer)) freed -= result->nbytes;
+  }
+  if (freed < kMaxBytesLeftBehind) return {};
   temporaries_.erase(left.begin(), left.end());
-  return results_of_readers(std::move(due), last_order);
+  return results;
 }
 
 }  // namespace torchy

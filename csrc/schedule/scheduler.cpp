@@ -93,19 +93,16 @@ class Scheduler {
     for (size_t at = 0; at < cone.size(); ++at) {
       const Node& node = *cone.nodes()[at];
       if (sampled && !node.retired && store_samples(node)) {
-        run_readers_left_behind(*cone.nodes()[at > 0 ? at - 1 : 0]);
         cutter.restart();
         stepped = true;
       }
       if (node.retired) continue;
       if (node.opaque()) {
         store_with_inputs(node);
-        run_readers_left_behind(node);
         stepped = true;
       } else if (const std::optional<size_t> cut = cutter.visit(at)) {
         at = *cut;
         store_chain(*cone.nodes()[at]);
-        run_readers_left_behind(*cone.nodes()[at]);
         stepped = true;
       }
     }
@@ -120,25 +117,28 @@ class Scheduler {
     Values earlier;
     for (const Node* node : *demand_.needed) {
       if (node->order >= last.order) break;
-      if (!node->retired && !node->opaque() && demand_.wanted(*node->value()) != nullptr)
-        earlier.push_back(node->value());
+      if (node->retired || node->opaque()) continue;
+      if (is_cut_along(*node, last, *demand_.needed))
+        demand_.want(*node->value(), "another chain of its loop is cut here");
+      if (demand_.wanted(*node->value()) != nullptr) earlier.push_back(node->value());
     }
     store_latest_first(earlier);
   }
 
   void replay_flush(const Cone& cone) {
     const Scoped<const Cone*> needed(demand_.needed, &cone);
-    for (Node* node : cone) {
-      if (node->retired) continue;
-      guarded(*node, [&] { run_alone(*node); });
-      run_readers_left_behind(*node);
-    }
+    replay(cone);
   }
 
   void run_readers_left_behind(const Node& reached) {
     const std::vector<Value*> results = left_behind_.take_results_due(reached.order);
+    if (results.empty()) return;
+    for (const Value* result : results) demand_.want(*result, "it keeps temporaries alive");
+    const Cone cone(results);
+    const Scoped<const Cone*> scope(demand_.needed, &cone);
     const Scoped<uint64_t> horizon(demand_.last_order, reached.order);
-    for (const Value* result : results) demand_.want(*result, "it keeps a large temporary alive");
+    ChainCutter cutter(cone);
+    store_in_program_order(cone, cutter, /*sampled=*/false);
     store_latest_first(results);
   }
 
@@ -203,11 +203,11 @@ class Scheduler {
   }
 
   void store(Value* target) {
-    stack_.assign(1, target);
-    while (!stack_.empty()) {
-      Value* value = stack_.back();
+    c10::SmallVector<Value*, 16> stack{target};
+    while (!stack.empty()) {
+      Value* value = stack.back();
       if (!value->pending()) {
-        stack_.pop_back();
+        stack.pop_back();
         continue;
       }
       Node& node = *value->producer;
@@ -215,14 +215,15 @@ class Scheduler {
         runner_.await(node);
         continue;
       }
-      obstacles_.clear();
       guarded(node, [&] { node.kind == NodeKind::kLibrary ? call(node) : fuse(node); });
       const auto order = [](const Obstacle& obstacle) { return obstacle.value->producer->order; };
       std::ranges::sort(obstacles_, std::greater(), order);
       for (const Obstacle& obstacle : obstacles_) {
         demand_.want(*obstacle.value, obstacle.why);
-        stack_.push_back(obstacle.value);
+        stack.push_back(obstacle.value);
       }
+      obstacles_.clear();
+      if (node.retired) run_readers_left_behind(node);
     }
   }
 
@@ -289,7 +290,9 @@ class Scheduler {
 
   void replay(const Cone& cone) {
     for (Node* node : cone) {
+      if (node->retired) continue;
       guarded(*node, [&] { run_alone(*node); });
+      run_readers_left_behind(*node);
     }
   }
 
@@ -313,7 +316,6 @@ class Scheduler {
 
   Demand& demand_;
   Runner& runner_;
-  c10::SmallVector<Value*, 16> stack_;
   std::vector<Obstacle> obstacles_;
   LeftBehind left_behind_;
 };

@@ -30,8 +30,8 @@ def _pairing():
 
 
 def factors(rng, values):
-    m = rng.choice([3, 17, 48, 49, 250])
-    n = rng.choice([128, 130, 191, 320])
+    m = rng.choice([3, 17, 48, 64])
+    n = rng.choice([128, 130, 191, 700])
     k = rng.choice([192, 250, 256, 258, 700])
     if rng.random() < 0.5:
         b = values(n, k + 2).bfloat16()[:, 1:-1].t()
@@ -102,6 +102,6 @@ def test_onednn_may_be_kept_to_older_instructions(instructions):
     source = """
         import torch, torchy
         x = torch.ones(256, 256, dtype=torch.bfloat16)
-        assert (x @ x).unique().tolist() == [256]
+        assert (x[:8] @ x).unique().tolist() == [256]
     """
     run_source(source, ONEDNN_MAX_CPU_ISA=instructions)

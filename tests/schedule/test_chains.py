@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from support.runtime import (
     assert_equal,
     assert_like_eager,
+    counter,
     flushes,
     most_bytes_allocated,
     needs_routines,
@@ -116,6 +117,47 @@ def test_a_chain_is_cut_although_another_is_interleaved_with_it(jit):
     results = program()
     assert most_bytes_allocated(torchy.flush) < steps // 2 * elements * 4
     assert_equal(results, want, exact=True)
+
+
+def ring_buffer(x, kept, step):
+    kept[step % len(kept)] = x
+    return kept
+
+
+@pytest.mark.parametrize(
+    ("elements", "rows", "steps", "keep"),
+    [
+        (500_000, 8, 120, ring_buffer),
+        (500_000, 4, 120, lambda x, kept, step: kept + x),
+        (4_000_000, 1, 36, lambda x, kept, step: kept + x),
+        (50_000, 1, 600, lambda x, kept, step: kept + x),
+    ],
+)
+def test_a_second_state_keeps_up_with_a_stencil(elements, rows, steps, keep, backend):
+    def program():
+        x, kept = whole(elements), torch.zeros(rows, elements)
+        torchy.flush()
+        for step in range(steps):
+            x = (x.roll(1) + x.roll(-1)) * 0.5
+            kept = keep(x, kept, step)
+        return x, kept
+
+    want = run_eagerly(program)
+    results = program()
+    peak = most_bytes_allocated(lambda: torchy.flush(results[0]))
+    assert peak < steps // 3 * elements * 4
+    assert_equal(results, want, exact=True)
+
+
+def test_the_chains_of_a_loop_are_cut_together(jit):
+    states, drive = [rand(40_000, seed=seed) for seed in range(8)], rand(40_000)
+    torchy.flush()
+    start_counting()
+    for _ in range(600):
+        drive = drive * 0.99 + 0.001
+        states = [state * 0.9 + drive * weight for weight, state in enumerate(states)]
+    torchy.flush()
+    assert counter("kernels_compiled") + counter("kernels_loaded") < 30
 
 
 def test_partial_writes_are_not_recomputed_from_the_first_step(jit):

@@ -5,7 +5,9 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <vector>
 
 #include "cpu/library/scratch.h"
 
@@ -15,10 +17,8 @@ namespace {
 // libtorch generates a microkernel for each shape and keeps it for ever, so operands are padded to
 // a few shapes.
 constexpr int64_t kPanelColumns = 64;
-constexpr int64_t kCallRows = 48;
 constexpr int64_t kCallTerms = 256;
 constexpr int64_t kTermsUnit = 32;
-constexpr int64_t kBandRows = 5 * kCallRows;
 
 int64_t padded_terms(int64_t k) { return ceil_div(k, kTermsUnit) * kTermsUnit; }
 
@@ -91,63 +91,44 @@ const float* find_or_pack_panels(const GemmOf<BFloat16>& product, Packed& packed
   });
 }
 
-// One thread's share of a band of rows.
-class PairedBand {
- public:
-  PairedBand(const GemmOf<BFloat16>& product, Range rows) : product_(product), rows_(rows) {
-    const int64_t k = product.k;
-    a_ = reinterpret_cast<BFloat16*>(
-        a_scratch_.floats(ceil_div(k, kCallTerms) * rows.size() * kCallTerms / 2));
-    for (int64_t row = 0; row < rows.size(); ++row) {
-      for (int64_t term = 0; term < k; term += kCallTerms) {
-        const int64_t count = std::min(kCallTerms, k - term);
-        BFloat16* to = left_at(row, term);
-        std::memcpy(to, product.a.at(rows.begin + row, term).data, count * sizeof(BFloat16));
-        std::fill(to + count, to + padded_terms(count), BFloat16{});
-      }
+// For each call's terms in turn, all the rows.
+void pack_left(const GemmOf<BFloat16>& product, BFloat16* to) {
+  for (int64_t term = 0; term < product.k; term += kCallTerms) {
+    const int64_t count = std::min(kCallTerms, product.k - term);
+    for (int64_t row = 0; row < product.m; ++row, to += kCallTerms) {
+      std::memcpy(to, product.a.at(row, term).data, count * sizeof(BFloat16));
+      std::fill(to + count, to + padded_terms(count), BFloat16{});
     }
   }
+}
 
-  void run(Range panels, const float* packed) {
-    const int64_t size = panel_size(product_.k);
-    Scratch sum_scratch;
-    Scratch panel_scratch;
-    float* sums = sum_scratch.floats(rows_.size() * kPanelColumns);
-    float* own_panel = packed == nullptr ? panel_scratch.floats(size) : nullptr;
-    int64_t unfinished = panels.begin * kPanelColumns;
-    for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-      const Range columns{panel * kPanelColumns, std::min((panel + 1) * kPanelColumns, product_.n)};
-      if (packed == nullptr) pack_panel(product_, panel, own_panel);
-      multiply(packed == nullptr ? own_panel : packed + panel * size, sums);
-      store_rounded(sums, kPanelColumns, product_, rows_, columns);
-      if (panel + 1 < panels.end && rows_.size() * (columns.end - unfinished) < Finish::kBlock)
-        continue;
-      product_.finish.complete(rows_, {unfinished, columns.end});
-      unfinished = columns.end;
-    }
-  }
-
- private:
-  BFloat16* left_at(int64_t row, int64_t term) const {
-    return a_ + term * rows_.size() + row * kCallTerms;
-  }
-
-  void multiply(const float* panel, float* sums) const {
-    const int64_t k = padded_terms(product_.k);
+void multiply_panels(const GemmOf<BFloat16>& product, Range panels, const float* packed) {
+  const auto release = c10::make_scope_exit([] { at::native::cpublas::brgemm_release(); });
+  const Range rows{0, product.m};
+  const int64_t k = padded_terms(product.k);
+  Scratch left_scratch;
+  Scratch sum_scratch;
+  Scratch panel_scratch;
+  auto* left = reinterpret_cast<BFloat16*>(
+      left_scratch.floats(ceil_div(k, kCallTerms) * product.m * kCallTerms / 2));
+  float* sums = sum_scratch.floats(product.m * kPanelColumns);
+  float* own_panel = packed == nullptr ? panel_scratch.floats(panel_size(k)) : nullptr;
+  pack_left(product, left);
+  int64_t unfinished = panels.begin * kPanelColumns;
+  for (int64_t index = panels.begin; index < panels.end; ++index) {
+    if (packed == nullptr) pack_panel(product, index, own_panel);
+    const float* panel = packed == nullptr ? own_panel : packed + index * panel_size(k);
     for (int64_t term = 0; term < k; term += kCallTerms) {
-      for (int64_t row = 0; row < rows_.size(); row += kCallRows) {
-        call_brgemm(std::min(kCallRows, rows_.size() - row), std::min(kCallTerms, k - term),
-                    term > 0, left_at(row, term), panel + term / 2 * kPanelColumns,
-                    sums + row * kPanelColumns);
-      }
+      call_brgemm(product.m, std::min(kCallTerms, k - term), term > 0, left + term * product.m,
+                  panel + term / 2 * kPanelColumns, sums);
     }
+    const Range columns{index * kPanelColumns, std::min((index + 1) * kPanelColumns, product.n)};
+    store_rounded(sums, kPanelColumns, product, rows, columns);
+    if (index + 1 < panels.end && product.m * (columns.end - unfinished) < Finish::kBlock) continue;
+    product.finish.complete(rows, {unfinished, columns.end});
+    unfinished = columns.end;
   }
-
-  const GemmOf<BFloat16>& product_;
-  Range rows_;
-  Scratch a_scratch_;
-  BFloat16* a_;  // For each call's terms, all the rows.
-};
+}
 
 }  // namespace
 
@@ -160,15 +141,8 @@ bool can_multiply_pairs(MatrixOf<BFloat16> b, int64_t k) {
 
 void multiply_pairs(const GemmOf<BFloat16>& product, Packed* b_packed) {
   const float* packed = b_packed != nullptr ? find_or_pack_panels(product, *b_packed) : nullptr;
-  const int64_t bands = ceil_div(product.m, kBandRows);
-  const int64_t panels = ceil_div(product.n, kPanelColumns);
-  share(bands * panels, (product.m + kReadCost) * product.n * product.k / 2, [&](Range tasks) {
-    const auto release = c10::make_scope_exit([] { at::native::cpublas::brgemm_release(); });
-    for (int64_t band = tasks.begin / panels; band * panels < tasks.end; ++band) {
-      PairedBand(product, {band * kBandRows, std::min((band + 1) * kBandRows, product.m)})
-          .run(tasks.within(band * panels, panels), packed);
-    }
-  });
+  share(ceil_div(product.n, kPanelColumns), (product.m + kReadCost) * product.n * product.k / 2,
+        [&](Range panels) { multiply_panels(product, panels, packed); });
 }
 
 }  // namespace torchy::cpu

@@ -6,7 +6,7 @@
 
 namespace torchy::cpu {
 
-// For one product whose left rows are contiguous, as are the rows or columns of `b`.
+// For one product of a few contiguous rows. The rows or columns of `b` must be contiguous too.
 bool can_multiply_pairs(MatrixOf<BFloat16> b, int64_t k);
 void multiply_pairs(const GemmOf<BFloat16>& product, Packed* b_packed);
 
