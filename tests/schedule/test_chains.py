@@ -46,6 +46,13 @@ def sum_of_samples(volume, grid, terms):
     return total
 
 
+def assert_first_result_fits(program, most_bytes):
+    want = run_eagerly(program)
+    results = program()
+    assert most_bytes_allocated(lambda: torchy.flush(results[0])) < most_bytes
+    assert_equal(results, want, exact=True)
+
+
 @pytest.mark.parametrize("width", [9, 24, 40, 50])
 def test_a_cut_stores_only_the_running_total(width, jit):
     stores = stores_of_kernels(sum_of_wide_terms(rand(40_000), width))
@@ -92,11 +99,7 @@ def test_readers_outside_the_flush_do_not_keep_every_step_alive(other, backend):
                 log.append(((term > 1) * term.max() + (term < 1)).max())
         return total, top, log
 
-    want = run_eagerly(program)
-    results = program()
-    peak = most_bytes_allocated(lambda: torchy.flush(results[0]))
-    assert peak < steps // 4 * elements * 4
-    assert_equal(results, want, exact=True)
+    assert_first_result_fits(program, steps // 4 * elements * 4)
 
 
 def test_a_chain_is_cut_although_another_is_interleaved_with_it(jit):
@@ -141,11 +144,7 @@ def test_a_second_state_keeps_up_with_a_stencil(elements, rows, steps, keep, bac
             kept = keep(x, kept, step)
         return x, kept
 
-    want = run_eagerly(program)
-    results = program()
-    peak = most_bytes_allocated(lambda: torchy.flush(results[0]))
-    assert peak < steps // 3 * elements * 4
-    assert_equal(results, want, exact=True)
+    assert_first_result_fits(program, steps // 3 * elements * 4)
 
 
 def test_small_temporaries_do_not_pile_up_either(backend):
