@@ -17,6 +17,8 @@ constexpr double kReplayTime = 2500;
 constexpr double kLaunchTime = 2000;
 // Finding a launch's plan and committing its results, in code that has left the cache meanwhile.
 constexpr double kStepTime = 1500;
+// Asking for a kernel that is not there, and the further step that then takes its place.
+constexpr double kLookupTime = 1500;
 constexpr double kFlushTime = 3000;
 
 constexpr double scheduling_time(size_t ops) { return 3000 + 800 * static_cast<double>(ops); }

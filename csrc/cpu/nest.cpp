@@ -281,6 +281,16 @@ bool Nest::may_alias(int source, int target, const Layout& written) const {
   return true;
 }
 
+void Nest::shift(int buffer, int64_t bytes) {
+  for (size_t index = 0; index < accesses.size(); ++index) {
+    Access& access = accesses[index];
+    if (access.buffer != buffer) continue;
+    const auto repack = std::ranges::find(repacks, index, &Repack::access);
+    Address& address = repack != repacks.end() ? repack->source : access.address;
+    address.offset += bytes / static_cast<int64_t>(c10::elementSize(access.dtype));
+  }
+}
+
 Nest arrange_epilogue(Program program) {
   Nest nest{std::move(program)};
   nest.vector = 1;

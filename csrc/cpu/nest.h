@@ -41,6 +41,9 @@ struct Nest : Program {
   // Whether buffer `target`, written as `written`, may be given the memory of buffer `source`.
   bool may_alias(int source, int target, const Layout& written) const;
 
+  // Moves every access to a buffer by a whole number of its elements.
+  void shift(int buffer, int64_t bytes);
+
   // Equal keys mean equal descriptions.
   std::string key() const;
   std::string description() const;

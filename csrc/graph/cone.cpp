@@ -19,26 +19,6 @@ Cone::Cone(c10::ArrayRef<Value*> values, c10::function_ref<void(const Node&, Add
   std::ranges::sort(nodes_, {}, &Node::order);
 }
 
-Cone with_siblings(const Cone& cone, uint64_t last_order) {
-  const size_t most = 2 * cone.size() + 32;
-  c10::SmallVector<Value*, 64> values;
-  Marks<Value, bool> taken;
-  const auto take = [&](const Node* node) {
-    if (taken.emplace(node->value(), true).second) values.push_back(node->value());
-  };
-  std::ranges::for_each(cone, take);
-  for (size_t next = 0; next < values.size(); ++next) {
-    for (const Node* user : values[next]->users) {
-      if (values.size() >= most) return Cone(values);
-      bool fits = !user->opaque() && !user->relayout && user->order <= last_order;
-      user->for_each_source(
-          [&](const Value* source) { fits = fits && (!source->pending() || taken.get(source)); });
-      if (fits) take(user);
-    }
-  }
-  return Cone(values);
-}
-
 Value* end_of_expression(Value* value, uint64_t last_order) {
   while (!value->named() && value->users.size() == 1) {
     const Node& user = *value->users.front();

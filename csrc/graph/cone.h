@@ -26,10 +26,6 @@ class Cone {
   Marks<Node, bool> members_;
 };
 
-// Adds the nodes that depend on no other pending ones than the cone's and each other: those that
-// could join its kernels. It stops at about twice the size, and at nodes after `last_order`.
-Cone with_siblings(const Cone& cone, uint64_t last_order);
-
 // Follows a temporary to the result that it is only a step towards, so that they fuse. It stops
 // short of nodes recorded after `last_order`.
 Value* end_of_expression(Value* value, uint64_t last_order);

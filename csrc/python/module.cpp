@@ -39,7 +39,7 @@ void configure(const std::string& backend, bool routines, bool verify, bool chec
   runtime().packed.limit = packed_limit;
   runtime().pool.set_limit(pool_limit);
   runtime().kernels.clear();
-  runtime().plans = {};
+  runtime().plans.clear();
   own_ledger = {};
   runtime().first_mismatch.reset();
   op_tables().learnt_calls.clear();

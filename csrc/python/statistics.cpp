@@ -136,6 +136,7 @@ void bind_statistics(py::module_& module) {
   module.def("internal_counters", [] {
     const TraceLock lock;
     return Counts{{"plans_repeated", counters().plans_repeated},
+                  {"groups_scheduled", counters().groups_scheduled},
                   {"bytes_inherited", counters().bytes_inherited},
                   {"launched_parts", counters().launched_parts}};
   });

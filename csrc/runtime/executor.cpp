@@ -130,85 +130,58 @@ Why why_replayed(const Node& node) {
 }  // namespace
 
 Executor::Executor(const Demand& demand, FlushRecord& record, Signals& signals)
-    : demand_(demand), record_(record), signals_(signals), planner_(runtime().plans, demand) {
+    : demand_(demand), record_(record), signals_(signals) {
   TraceLock::release_gil();
   TraceLock::wait_until([] { return runtime().lock.draining == 0; });
 }
 
 Runner::Launched Executor::launch(Group& group) {
-  using Found = KernelCache::Found;
-  const KernelCache::Need need = need_of(group);
-  if (!may_fuse() && need != KernelCache::Need::kForBits) return Launched::kDeclined;
+  if (!may_fuse() && need_of(group) != KernelCache::Need::kForBits) return Launched::kDeclined;
   CompiledGroup code;
   code.gain = gain_of(group.nodes, group.stored.size());
-  const double scheduling = scheduling_time(group.nodes.size());
-  const double saving = code.gain.over_replay +
-                        (planner_.seen_before() ? scheduling + planner_.scheduling_per_gap() : 0);
   code.nests.reserve(group.pieces.size());
   for (Program& piece : group.pieces) code.nests.push_back(cpu::arrange(std::move(piece)));
   const bool sound = std::ranges::all_of(code.nests, &cpu::Nest::stores_once);
   TORCH_INTERNAL_ASSERT(sound || !settings().check_metadata, code.nests.front().description());
-  const Found found = sound ? runtime().kernels.find(code.nests, {need, saving, group.root->order},
-                                                     signals_, code.kernels)
-                            : Found::kNotSoon;
-  if (found == Found::kWaited) return Launched::kOutdated;
-  // Work that repeats is judged by what it will gain, or the thread would step aside before that.
-  if (!planner_.seen_before() || found == Found::kNotSoon) {
-    own_ledger.add(-scheduling);
-  } else if (found == Found::kNotYet) {
-    own_ledger.add(code.gain.over_replay);
-  }
-  if (found != Found::kAll) {
-    planner_.note_gap();
-    return Launched::kDeclined;
-  }
-  const auto shared = std::make_shared<const CompiledGroup>(std::move(code));
-  planner_.note(group, shared, scheduling);
-  run_kernels(group, *shared);
-  between_steps();
-  return Launched::kDone;
+  return sound ? run_if_compiled(group, std::move(code), scheduling_time(group.nodes.size()))
+               : Launched::kDeclined;
 }
 
-void Executor::repeat(const Cone& cone, const Node& last) {
-  if (!may_fuse()) return;
-  planner_.repeat(cone, last, [&](const Group& group, const CompiledGroup& code) {
-    run_kernels(group, code);
-    between_steps();
+void Executor::plan(const Cone& cone, uint64_t surroundings, Supervisor supervise,
+                    c10::function_ref<void()> schedule) {
+  if (!may_fuse()) return schedule();
+  Planner planner(runtime().plans, demand_, shifted_code_);
+  const Scoped<Planner*> scope(planner_, &planner);
+  planner.repeat(cone, surroundings, [&](const Group& group, const CompiledGroup* code) {
+    if (code != nullptr && !code->has_kernels()) {
+      KernelCache::Kernels kernels;
+      return find_kernels(group, *code, /*repeats=*/true, kernels) == Launched::kDeclined;
+    }
+    supervise(group,
+              [&] { code != nullptr ? run_compiled(group, *code) : run_alone(*group.root); });
+    return true;
   });
+  schedule();
+  planner.remember();
 }
 
 void Executor::replay(Node& node) {
-  planner_.give_up();
-  run_through_aten(node);
-  between_steps();
+  if (is_noting()) planner_->note(group_of_one(node), nullptr, 0);
+  run_alone(node);
 }
 
 void Executor::call_library(const Group& group) {
-  using Found = KernelCache::Found;
-  planner_.give_up();
-  Node& node = *group.root;
-  CompiledGroup code;
-  Found found = Found::kNotSoon;
   if (!group.pieces.empty() && may_fuse()) {
+    CompiledGroup code;
     code.gain = gain_of_epilogue(c10::ArrayRef<Node*>(group.nodes).slice(1));
     code.nests.push_back(cpu::arrange_epilogue(group.pieces.front()));
-    found = runtime().kernels.find(code.nests, {need_of(group), code.gain.over_replay, node.order},
-                                   signals_, code.kernels);
+    if (run_if_compiled(group, std::move(code), 0) != Launched::kDeclined) return;
   }
-  if (found == Found::kWaited) return;
-  if (found == Found::kAll) {
-    run_with_epilogue(group, code);
-  } else if (node.routine != nullptr &&
-             (node.value() != nullptr || !node.routine->needs_first_result)) {
-    run_routine(node);
-  } else {
-    run_through_aten(node);
-  }
-  between_steps();
+  replay(*group.root);
 }
 
 void Executor::await(const Node& node) {
-  planner_.give_up();
+  if (is_noting()) planner_->give_up();
   Timer timer;
   timer.start(runtime().statistics.times.waiting);
   TraceLock::wait_until([&] { return !node.in_flight; }, &signals_);
@@ -221,6 +194,44 @@ bool Executor::may_fuse() const {
 void Executor::between_steps() {
   signals_.poll();
   TraceLock::wait_until([] { return runtime().lock.draining == 0; });
+}
+
+// kDone stands for having found them all.
+Runner::Launched Executor::find_kernels(const Group& group, const CompiledGroup& code, bool repeats,
+                                        KernelCache::Kernels& kernels) {
+  using Found = KernelCache::Found;
+  const KernelCache::Request request{need_of(group), code.gain.over_replay + kLookupTime,
+                                     group.root->order};
+  const Found found = runtime().kernels.find(code.nests, request, signals_, kernels);
+  if (found == Found::kAll) return Launched::kDone;
+  kernels.clear();
+  if (found == Found::kWaited) return Launched::kOutdated;
+  // Work that repeats is judged by what it will gain, or the thread would step aside before that.
+  own_ledger.add(repeats && found == Found::kNotYet ? code.gain.over_replay : -kLookupTime);
+  return Launched::kDeclined;
+}
+
+Runner::Launched Executor::run_if_compiled(const Group& group, CompiledGroup code,
+                                           double scheduling) {
+  const Launched outcome = find_kernels(group, code, is_noting(), code.kernels);
+  if (outcome == Launched::kOutdated) return outcome;
+  ++counters().groups_scheduled;
+  is_noting() ? planner_->note(group, &code, scheduling) : own_ledger.add(-scheduling);
+  if (outcome == Launched::kDone) run_compiled(group, code);
+  return outcome;
+}
+
+void Executor::run_compiled(const Group& group, const CompiledGroup& code) {
+  group.root->kind == NodeKind::kLibrary ? run_with_epilogue(group, code)
+                                         : run_kernels(group, code);
+  between_steps();
+}
+
+void Executor::run_alone(Node& node) {
+  const bool own =
+      node.routine != nullptr && (node.value() != nullptr || !node.routine->needs_first_result);
+  own ? run_routine(node) : run_through_aten(node);
+  between_steps();
 }
 
 void Executor::run_kernels(const Group& group, const CompiledGroup& code) {

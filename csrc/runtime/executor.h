@@ -14,13 +14,19 @@ class Executor final : public Runner {
   Executor(const Demand& demand, FlushRecord& record, Signals& signals);
 
   Launched launch(Group& group) override;
-  void repeat(const Cone& cone, const Node& last) override;
-  void remember() override { planner_.remember(); }
+  void plan(const Cone& cone, uint64_t surroundings, Supervisor supervise,
+            c10::function_ref<void()> schedule) override;
+  bool is_noting() const override { return planner_ != nullptr && planner_->is_noting(); }
   void replay(Node& node) override;
   void call_library(const Group& group) override;
   void await(const Node& node) override;
 
  private:
+  Launched find_kernels(const Group& group, const CompiledGroup& code, bool repeats,
+                        KernelCache::Kernels& kernels);
+  Launched run_if_compiled(const Group& group, CompiledGroup code, double scheduling);
+  void run_compiled(const Group& group, const CompiledGroup& code);
+  void run_alone(Node& node);
   void run_kernels(const Group& group, const CompiledGroup& code);
   void run_routine(Node& node);
   void run_with_epilogue(const Group& group, const CompiledGroup& code);
@@ -33,7 +39,8 @@ class Executor final : public Runner {
   const Demand& demand_;
   FlushRecord& record_;
   Signals& signals_;
-  Planner planner_;
+  CompiledGroup shifted_code_;  // Kept for its memory.
+  Planner* planner_ = nullptr;  // The innermost.
 };
 
 // Marks what a kernel's run means for the nodes that stay pending.

@@ -1,15 +1,21 @@
 #include "runtime/plans.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
+#include "cost/fusion.h"
+#include "cost/ledger.h"
 #include "runtime/runtime.h"
 
 namespace torchy {
 namespace {
 
-constexpr size_t kMaxPlans = 4096;
-constexpr size_t kMaxPlannedInstructions = 65536;
+constexpr size_t kMaxPlans = 8192;
+constexpr size_t kMaxPlannedInstructions = 131072;
+constexpr size_t kInstructionsPerStep = 8;  // That take as much memory.
+constexpr int kMaxBranches = 4;
+constexpr int64_t kTags = 65536;  // One for each rank and dtype.
 
 uint64_t hash_of(c10::ArrayRef<int64_t> words) {
   uint64_t hash = 0;
@@ -41,132 +47,232 @@ int64_t readers_of_unstored(const Group& group) {
   return readers(group.nodes) - readers(group.stored) - readers(group.surviving);
 }
 
-}  // namespace
-
-int64_t Planner::number(Value* value, Marks<Value, int>& numbers) {
-  if (value == nullptr) return -1;
-  const auto [position, added] = numbers.emplace(value, static_cast<int>(values_.size()));
-  if (added) {
-    values_.push_back(value);
-    key_.push_back(2 * value->nbytes + int64_t{value->named()});
-  }
-  return position;
+Plan::Guard guard_of(const Group& group) {
+  return {readers_of_unstored(group), std::ranges::count_if(group.nodes, &Node::serial),
+          std::ranges::count_if(group.buffers, &Value::pending)};
 }
 
-void Planner::describe(const Cone& cone) {
-  Marks<Value, int> numbers;
-  nodes_.assign(cone.begin(), cone.end());
-  values_.clear();
-  key_.clear();
+}  // namespace
+
+// An operand that begins `offset` bytes into the value.
+void Planner::describe(Value* value, int64_t offset, int64_t tag) {
+  if (value == nullptr) return key_.append({tag - kTags, offset});
+  const auto [number, added] = value_numbers_.emplace(value, static_cast<int>(values_.size()));
+  key_.push_back(number * kTags + tag);
+  if (!added) return key_.push_back(offset - anchors_[number]);
+  values_.push_back(value);
+  anchors_.push_back(offset);
+  // Only the rough size of what surrounds a slice matters.
+  const auto rough = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(value->nbytes)));
+  const bool whole = value->pending() && !value->producer->partial;
+  key_.push_back(2 * (whole ? value->nbytes : -rough) + int64_t{value->named()});
+}
+
+// All that a kernel for the node depends on.
+void Planner::describe(Node& node) {
   const auto add = [&](const Operand& operand) {
     const Layout& layout = operand.layout;
-    key_.push_back(number(operand.value, numbers) * 4096 + int64_t{layout.rank()} * 256 +
-                   static_cast<int64_t>(layout.dtype));
-    key_.push_back(layout.offset);
+    describe(operand.value, layout.offset * layout.itemsize(),
+             int64_t{layout.rank()} * 256 + static_cast<int64_t>(layout.dtype));
     for (int dim = 0; dim < layout.rank(); ++dim) {
       key_.push_back(layout.sizes[dim]);
       key_.push_back(layout.strides[dim]);
     }
   };
-  for (const Node* node : cone) {
-    const Value& value = *node->value();
-    int64_t flags = node->signature != nullptr ? node->signature->id + 1 : 0;
-    for (const bool flag : {node->partial, node->overwrites, node->relayout, node->serial,
-                            node->needs_kernel(), node->failed, demand_.wanted(value) != nullptr}) {
-      flags = 2 * flags + int64_t{flag};
-    }
-    key_.push_back((flags * 16 + static_cast<int64_t>(node->reduce)) * 256 + node->reduced_dims);
-    // With the cone's own edges known, this tells whether anything outside reads it.
-    key_.push_back(static_cast<int64_t>(value.users.size()) * 256 +
-                   static_cast<int64_t>(node->inputs.size()));
-    key_.push_back((node->parts * 256 + node->indexed_dim + 1) * 256 + node->times_kept);
-    key_.push_back(number(node->base, numbers));
-    std::ranges::for_each(node->inputs, add);
-    add(node->outputs.front());
+  nodes_.push_back(&node);
+  int64_t flags = node.signature != nullptr ? node.signature->id + 1 : 0;
+  for (const bool flag : {node.partial, node.overwrites, node.relayout, node.serial, node.scatters,
+                          node.opaque(), node.needs_kernel(), node.failed, node.base != nullptr}) {
+    flags = 2 * flags + int64_t{flag};
   }
+  key_.push_back((flags * 16 + static_cast<int64_t>(node.reduce)) * 256 + node.reduced_dims);
+  // With the plan's own edges known, this tells whether anything outside reads it.
+  const int64_t users = node.value() != nullptr ? std::ssize(node.value()->users) : 0;
+  key_.push_back(users * 65536 + std::ssize(node.inputs));
+  key_.push_back(((node.epilogue_channels * 256 + node.parts) * 256 + node.indexed_dim + 1) * 256 +
+                 std::min<int>(node.times_kept,
+                               is_huge(*node.any_value()) ? kMaxTimesKeptIfHuge : kMaxTimesKept));
+  // A base moves with what is written over it.
+  if (node.base != nullptr) describe(node.base, node.layout().offset * node.layout().itemsize(), 0);
+  std::ranges::for_each(node.inputs, add);
+  add(node.outputs.front());
 }
 
-bool Planner::holds(const Plan::Entry& step, const Group& group) const {
-  const auto taken = [](const Node* node) { return node->retired || node->in_flight; };
-  const auto base_missing = [](const Node* node) { return node->base && node->base->pending(); };
-  const auto same_base = [&](const auto& edge) {
-    return nodes_[edge.first]->base == values_[edge.second];
-  };
-  return std::ranges::none_of(group.nodes, taken) &&
-         std::ranges::count_if(group.buffers, &Value::pending) == std::ssize(group.stored) &&
-         std::ranges::none_of(group.stored, base_missing) &&
-         std::ranges::all_of(step.guard.bases, same_base) &&
-         std::ranges::count_if(group.nodes, &Node::serial) == step.guard.serial &&
-         readers_of_unstored(group) == step.guard.readers;
-}
-
-void Planner::repeat(const Cone& cone, const Node& last, Run run) {
-  noted_.reset();
-  describe(cone);
-  if (cache_.plans.size() >= kMaxPlans || cache_.instructions >= kMaxPlannedInstructions)
-    cache_ = {};
-  hash_ = hash_of(key_);
-  const auto [entry, first_sight] = cache_.plans.emplace(hash_, PlanCache::Entry());
-  const std::shared_ptr<const Plan> plan = entry->second.plan;
-  scheduling_ = 0;
-  gaps_ = 0;
-  seen_before_ = plan == nullptr && !first_sight;
-  if (plan == nullptr || !std::ranges::equal(plan->key, key_)) {
-    if (!first_sight) noted_ = std::make_unique<Plan>();
+void Planner::repeat(const Cone& cone, uint64_t surroundings, Run run) {
+  key_.push_back(static_cast<int64_t>(surroundings));
+  for (Node* node : cone) {
+    describe(*node);
+    key_.push_back(int64_t{demand_.wanted(*node->any_value()) != nullptr});
+  }
+  key_.push_back(0);  // A branch's key ends in its parent's id.
+  for (int branches = 0; branches < kMaxBranches; ++branches) {
+    const std::shared_ptr<const Plan> plan = look_up();
+    if (plan == nullptr) return;
+    ++counters().plans_repeated;
+    const Ending ending = follow(*plan, run);
+    if (ending == Ending::kBranches) continue;
+    // A plan is too short if another thread got in the way as it was noted.
+    if (ending == Ending::kBroken || !cone.nodes().back()->retired) cache_.plans[hash_] = nullptr;
     return;
   }
-  ++counters().plans_repeated;
-  for (const Plan::Entry& step : plan->steps) {
+}
+
+// Starts noting at the second sight of a key.
+std::shared_ptr<const Plan> Planner::look_up() {
+  if (cache_.plans.size() >= kMaxPlans || cache_.instructions >= kMaxPlannedInstructions)
+    cache_.clear();
+  hash_ = hash_of(key_);
+  const auto [entry, first_sight] = cache_.plans.emplace(hash_, nullptr);
+  if (first_sight) return nullptr;
+  if (entry->second != nullptr && std::ranges::equal(entry->second->key, key_))
+    return entry->second;
+  noted_ = std::make_unique<Plan>();
+  noted_->key.assign(key_.begin(), key_.end());
+  for (size_t at = 0; at < nodes_.size(); ++at) node_numbers_.set(nodes_[at], static_cast<int>(at));
+  return nullptr;
+}
+
+Planner::Ending Planner::follow(const Plan& plan, Run run) {
+  for (const Plan::Entry& step : plan.steps) {
+    if (!follow_links(step)) {
+      // The rest is another plan's, whose key is what was found here.
+      key_.append({&step - plan.steps.data(), plan.id});
+      return Ending::kBranches;
+    }
     Group group;
     translate(
         step.bindings, group, [&](int at) { return nodes_[at]; },
         [&](int at) { return values_[at]; });
-    if (!holds(step, group)) break;
-    run(group, *step.code);
+    if (!holds(step, group)) {
+      own_ledger.add(-scheduling_time(nodes_.size()));
+      return Ending::kBroken;
+    }
+    if (!run(group, shifted(plan, step))) return Ending::kBroken;
   }
-  // Another thread got in the way, either now or as the plan was noted.
-  if (!last.retired) cache_.plans[hash_] = {};
+  return Ending::kWhole;
 }
 
-void Planner::note(const Group& group, std::shared_ptr<const CompiledGroup> code,
-                   double scheduling) {
+// The step's code for where the operands now lie.
+const CompiledGroup* Planner::shifted(const Plan& plan, const Plan::Entry& step) {
+  const CompiledGroup* code = step.code.get();
+  if (code == nullptr || !code->has_kernels()) return code;
+  for (int buffer = 0; buffer < std::ssize(step.bindings.buffers); ++buffer) {
+    const int value = step.bindings.buffers[buffer];
+    const int64_t bytes = anchors_[value] - plan.anchors[value];
+    if (bytes == 0) continue;
+    if (code != &scratch_) code = &(scratch_ = *code);
+    for (cpu::Nest& nest : scratch_.nests) nest.shift(buffer, bytes);
+  }
+  return code;
+}
+
+bool Planner::follow_links(const Plan::Entry& step) {
+  key_.clear();
+  for (const auto [from, user] : step.links) {
+    const Value& value = *values_[from];
+    if (user >= std::ssize(value.users)) return false;
+    Node* node = user == Plan::Link::kProducer ? value.producer : value.users[user];
+    if (node == nullptr || node->order > last_order_) return false;
+    const size_t known = key_.size();
+    describe(*node);
+    // The next link may start at a value that this node lacks.
+    if (key_.size() > step.key.size() ||
+        !std::equal(key_.begin() + known, key_.end(), step.key.begin() + known))
+      return false;
+  }
+  return std::ranges::equal(step.key, key_);
+}
+
+bool Planner::holds(const Plan::Entry& step, const Group& group) const {
+  const auto taken = [](const Node* node) { return node->retired || node->in_flight; };
+  if (std::ranges::any_of(group.nodes, taken)) return false;
+  bool ready = true;
+  if (step.code == nullptr || group.root->opaque())
+    group.root->for_each_source([&](const Value* source) { ready = ready && !source->pending(); });
+  if (!ready || step.code == nullptr) return ready;
+  const auto base_missing = [](const Node* node) { return node->base && node->base->pending(); };
+  const auto same_base = [&](const auto& edge) {
+    return nodes_[edge.first]->base == values_[edge.second];
+  };
+  return std::ranges::none_of(group.stored, base_missing) &&
+         std::ranges::all_of(step.bases, same_base) &&
+         std::ranges::is_sorted(group.nodes, {}, &Node::order) && guard_of(group) == step.guard;
+}
+
+std::optional<Plan::Link> Planner::link_to(const Node& node) const {
+  std::optional<Plan::Link> best;
+  if (node.order > last_order_) return best;
+  node.for_each_source([&](const Value* source) {
+    const int from = value_numbers_.get(source, -1);
+    // The fewer users a value has, the likelier they are to come in the same order.
+    if (from >= 0 && (!best || source->users.size() < values_[best->value]->users.size()))
+      best = {from,
+              static_cast<int>(std::ranges::find(source->users, &node) - source->users.begin())};
+  });
+  node.for_each_value([&](const Value* value) {
+    if (const int from = value_numbers_.get(value, -1); from >= 0)
+      best = {from, Plan::Link::kProducer};
+  });
+  return best;
+}
+
+// Describes those of the group's nodes that are new. Returns whether it could reach them all.
+bool Planner::link(const Group& group, Plan::Entry& step) {
+  key_.clear();
+  std::vector<Node*> unknown(group.nodes.begin(), group.nodes.end());
+  const auto is_reached = [&](Node* node) {
+    if (node_numbers_.get(node, -1) >= 0) return true;
+    const std::optional<Plan::Link> way = link_to(*node);
+    if (!way) return false;
+    step.links.push_back(*way);
+    node_numbers_.set(node, static_cast<int>(nodes_.size()));
+    describe(*node);
+    return true;
+  };
+  // Users are found going forwards, and producers going backwards.
+  while (std::erase_if(unknown, is_reached) > 0) std::ranges::reverse(unknown);
+  step.key.assign(key_.begin(), key_.end());
+  return unknown.empty();
+}
+
+void Planner::note(const Group& group, const CompiledGroup* code, double scheduling) {
   scheduling_ += scheduling;
-  if (!noted_) return;
-  bool inside = true;
-  const auto of_node = [&](const Node* node) {
-    const auto found = std::ranges::lower_bound(nodes_, node->order, {}, &Node::order);
-    inside = inside && found != nodes_.end() && *found == node;
-    return static_cast<int>(found - nodes_.begin());
-  };
-  const auto of_value = [&](const Value* value) {
-    const auto found = std::ranges::find(values_, value);
-    inside = inside && found != values_.end();
-    return static_cast<int>(found - values_.begin());
-  };
   Plan::Entry& step = noted_->steps.emplace_back();
-  step.code = std::move(code);
+  if (!link(group, step)) return give_up();
+  bool known = true;
+  const auto of_node = [&](const Node* node) { return node_numbers_.get(node); };
+  const auto of_value = [&](const Value* value) {
+    const int found = value_numbers_.get(value, -1);
+    known = known && found >= 0;
+    return found;
+  };
   translate(group, step.bindings, of_node, of_value);
-  step.guard = {readers_of_unstored(group), std::ranges::count_if(group.nodes, &Node::serial), {}};
+  if (code == nullptr) return;
+  step.code = std::make_unique<CompiledGroup>(*code);  // A copy has no room to spare.
+  step.guard = guard_of(group);
   for (const Node* node : group.nodes) {
-    if (node->base != nullptr) step.guard.bases.emplace_back(of_node(node), of_value(node->base));
+    if (node->base != nullptr) step.bases.emplace_back(of_node(node), of_value(node->base));
   }
-  if (!inside) give_up();
+  if (!known) give_up();
 }
 
-double Planner::scheduling_per_gap() const {
-  const auto entry = cache_.plans.find(hash_);
-  return entry != cache_.plans.end() ? entry->second.scheduling_per_gap : 0;
+// Work that repeats is judged by what it will gain, so the ledger is charged only for the
+// scheduling that leads to no plan, or to one that fails.
+void Planner::give_up() {
+  if (noted_) own_ledger.add(-scheduling_);
+  noted_.reset();
 }
 
 void Planner::remember() {
-  if (std::exchange(seen_before_, false) && gaps_ > 0)
-    cache_.plans[hash_].scheduling_per_gap = scheduling_ / gaps_;
   if (!noted_) return;
-  noted_->key.assign(key_.begin(), key_.end());
   for (const Plan::Entry& step : noted_->steps) {
+    cache_.instructions += kInstructionsPerStep;
+    if (step.code == nullptr) continue;
     for (const cpu::Nest& nest : step.code->nests) cache_.instructions += nest.code.size();
   }
-  cache_.plans[hash_].plan = std::move(noted_);
+  noted_->anchors.assign(anchors_.begin(), anchors_.end());
+  noted_->id = ++cache_.last_id;
+  cache_.plans[hash_] = std::move(noted_);
 }
 
 }  // namespace torchy

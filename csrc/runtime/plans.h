@@ -9,88 +9,109 @@
 #include "runtime/kernel_cache.h"
 #include "schedule/demand.h"
 
-// Scheduling can cost more than running. So the kernels that computed a cone of pending ops are
-// remembered as its *plan*, under a key that holds all that the scheduler looked at, and launched
-// again when a cone with that key comes back. Use all this under the TraceLock.
+// Scheduling can cost more than running. So the steps that computed a cone of pending ops are
+// remembered as its *plan*, under a key that describes the cone, and are taken again when a cone
+// with that key comes back. Where a value's operands lie is left out of the key, but for their
+// distances from each other, so a loop over slices has one plan. Use all this under the TraceLock.
 namespace torchy {
 
-// A group's kernels, one for each piece.
+// A group's loop nests, one for each piece, and their kernels once all are compiled.
 struct CompiledGroup {
   std::vector<cpu::Nest> nests;
   KernelCache::Kernels kernels;
   Gain gain;
+
+  bool has_kernels() const { return kernels.size() == nests.size(); }
 };
 
-// It never changes, and refers to nodes and values by their positions in a cone.
+// It never changes, and refers to nodes and values by the order in which they were described.
 struct Plan {
+  // The way to a node outside the cone, such as a sibling, from a value that is known.
+  struct Link {
+    static constexpr int kProducer = -1;
+    int value;
+    int user;  // A place in Value::users, or kProducer.
+  };
   // What other threads can change between two steps, and a kernel depends on.
   struct Guard {
-    int64_t readers;                         // Of results that are neither stored nor left pending.
-    int64_t serial;                          // Reductions.
-    std::vector<std::pair<int, int>> bases;  // Of partial writes.
+    int64_t readers = 0;  // Of results that are neither stored nor left pending.
+    int64_t serial = 0;   // Reductions.
+    int64_t pending = 0;  // Buffers.
+
+    bool operator==(const Guard&) const = default;
   };
   struct Entry {
-    std::shared_ptr<const CompiledGroup> code;
+    std::vector<Link> links;   // To the nodes that it is the first to need,
+    std::vector<int64_t> key;  // and their description.
+    // Null if the root runs alone. Without kernels, the step only asks whether they have come.
+    std::unique_ptr<const CompiledGroup> code;
     Bindings<int, int> bindings;
     Guard guard;
+    std::vector<std::pair<int, int>> bases;  // Of partial writes.
   };
 
   std::vector<int64_t> key;
   std::vector<Entry> steps;
+  std::vector<int64_t> anchors;  // For each value, where its first operand began, in bytes.
+  int64_t id = 0;
 };
 
 struct PlanCache {
-  struct Entry {
-    std::shared_ptr<const Plan> plan;  // Null until every step has been a kernel.
-    // Until then the kernels that it has are scheduled anew each time. This is what that took,
-    // shared among the groups that lack theirs.
-    double scheduling_per_gap = 0;
-  };
-
-  ska::flat_hash_map<uint64_t, Entry> plans;
+  ska::flat_hash_map<uint64_t, std::shared_ptr<const Plan>> plans;  // Null at first sight.
   size_t instructions = 0;
+  int64_t last_id = 0;  // None is used twice.
+
+  void clear() {
+    plans.clear();
+    instructions = 0;
+  }
 };
 
-// One flush's use of the cache.
+// One cone's use of the cache.
 class Planner {
  public:
-  using Run = c10::function_ref<void(const Group&, const CompiledGroup&)>;
+  // Returns false if the plan is out of date.
+  using Run = c10::function_ref<bool(const Group&, const CompiledGroup*)>;
 
-  Planner(PlanCache& cache, const Demand& demand) : cache_(cache), demand_(demand) {}
+  Planner(PlanCache& cache, const Demand& demand, CompiledGroup& scratch)
+      : cache_(cache), demand_(demand), scratch_(scratch), last_order_(demand.last_order) {}
 
-  // Runs the cone's plan for as long as that holds, or else starts noting one. A whole plan stores
-  // `last`.
-  void repeat(const Cone& cone, const Node& last, Run run);
-  // Whether the cone would need no scheduling next time, if every step were a kernel.
-  bool seen_before() const { return seen_before_; }
-  // How much of that a group without a kernel is to blame for, besides its own.
-  double scheduling_per_gap() const;
-  // Call it before the step runs, with the time that it took to schedule.
-  void note(const Group& group, std::shared_ptr<const CompiledGroup> code, double scheduling);
-  // Something else than a kernel ran: the cone is not hot yet.
-  void give_up() { noted_.reset(); }
-  // The same, for a group whose kernel is missing.
-  void note_gap() {
-    ++gaps_;
-    give_up();
-  }
+  // Runs the cone's plan for as long as that holds, or else starts noting one. `surroundings` tells
+  // apart equal cones whose neighbours differ.
+  void repeat(const Cone& cone, uint64_t surroundings, Run run);
+  // Whether the cone has come back, and should need no scheduling next time.
+  bool is_noting() const { return noted_ != nullptr; }
+  // Call it while noting, before the step runs, with the time that it took to schedule.
+  void note(const Group& group, const CompiledGroup* code, double scheduling);
+  void give_up();
   void remember();
 
  private:
-  void describe(const Cone& cone);
-  int64_t number(Value* value, Marks<Value, int>& numbers);
+  enum class Ending : uint8_t { kWhole, kBranches, kBroken };
+
+  void describe(Node& node);
+  void describe(Value* value, int64_t offset, int64_t tag);
+  std::shared_ptr<const Plan> look_up();
+  Ending follow(const Plan& plan, Run run);
+  bool follow_links(const Plan::Entry& step);
   bool holds(const Plan::Entry& step, const Group& group) const;
+  const CompiledGroup* shifted(const Plan& plan, const Plan::Entry& step);
+  bool link(const Group& group, Plan::Entry& step);
+  std::optional<Plan::Link> link_to(const Node& node) const;
 
   PlanCache& cache_;
   const Demand& demand_;
+  CompiledGroup& scratch_;
+  uint64_t last_order_;  // Later nodes may be freed during a step.
   c10::SmallVector<int64_t, 512> key_;
   c10::SmallVector<Node*, 64> nodes_;
   c10::SmallVector<Value*, 96> values_;
+  c10::SmallVector<int64_t, 96> anchors_;
+  Marks<Value, int> value_numbers_;
+  Marks<Node, int> node_numbers_;  // Only while noting.
   uint64_t hash_ = 0;
-  bool seen_before_ = false;
-  double scheduling_ = 0;
-  int gaps_ = 0;
   std::unique_ptr<Plan> noted_;
+  double scheduling_ = 0;
 };
 
 }  // namespace torchy

@@ -27,8 +27,9 @@ struct Counters {
   int64_t kernels_compiled = 0;
   int64_t kernel_launches = 0;
   int64_t plans_repeated = 0;
-  int64_t bytes_inherited = 0;  // Copied from a base by partial writes.
-  int64_t launched_parts = 0;   // That threads could run side by side.
+  int64_t groups_scheduled = 0;  // Rather than taken from a plan.
+  int64_t bytes_inherited = 0;   // Copied from a base by partial writes.
+  int64_t launched_parts = 0;    // That threads could run side by side.
   double compile_seconds = 0;
   double flush_seconds = 0;
   std::map<std::string_view, int64_t> rewrites;

@@ -12,6 +12,7 @@
 #include "schedule/grouping.h"
 #include "schedule/left_behind.h"
 #include "schedule/samples.h"
+#include "schedule/surroundings.h"
 #include "schedule/updates.h"
 
 namespace torchy {
@@ -42,20 +43,6 @@ const char* why_sources_are_stored(const Node& node) {
                                          : "an op that is replayed reads it";
 }
 
-// Whether nothing outside the cone has a say in this node's kernel.
-bool stands_alone(const Node& node, const Cone& cone) {
-  if (node.opaque() || node.in_flight) return false;
-  const auto inside = [&](const Node* user) { return cone.contains(user); };
-  if (is_small_update(node) && !std::ranges::all_of(node.base->users, inside)) return false;
-  if (node.iteration_space().numel() < kLargeDomain &&
-      node.value()->nbytes < kWorthNotStoringBytes) {
-    return true;
-  }
-  return std::ranges::all_of(node.value()->users, [&](const Node* user) {
-    return inside(user) || user->opaque() || user->relayout;
-  });
-}
-
 // Running samples first parts kernels. That is worth it in a loop, or to let an update be in place.
 bool runs_samples_first(const Cone& cone) {
   int left = 0;
@@ -75,44 +62,33 @@ class Scheduler {
     const Scoped<const Cone*> scope(demand_.needed, &cone);
     ChainCutter cutter(cone);
     const bool sampled = runs_samples_first(cone);
-    const auto take_steps = [&] { return store_in_program_order(cone, cutter, sampled); };
-    if (!sampled && is_plannable(cone)) return store_by_plan(values, cone, cone, take_steps);
-    if (!sampled && std::ranges::none_of(cone, &Node::opaque)) {
-      const Cone wider = with_siblings(cone, demand_.last_order);
-      if (is_plannable(wider)) return store_by_plan(values, cone, wider, take_steps);
-    }
-    if (take_steps()) return store_together(values, Cone(values));
-    store_latest_first(values);
+    const auto take_steps = [&] { store_in_program_order(cone, cutter, sampled); };
+    if (!sampled && std::ranges::none_of(cone, &Node::opaque))
+      return store_apart(values, cone, take_steps);
+    take_steps();
+    store_apart(values, Cone(values));
   }
 
  private:
-  // Runs the opaque nodes and any samples, and cuts long chains. Returns whether that took any
-  // step.
-  bool store_in_program_order(const Cone& cone, ChainCutter& cutter, bool sampled) {
-    bool stepped = false;
+  // Runs the opaque nodes and any samples, and cuts long chains.
+  void store_in_program_order(const Cone& cone, ChainCutter& cutter, bool sampled) {
     for (size_t at = 0; at < cone.size(); ++at) {
       const Node& node = *cone.nodes()[at];
-      if (sampled && !node.retired && store_samples(node)) {
-        cutter.restart();
-        stepped = true;
-      }
+      if (sampled && !node.retired && store_samples(node)) cutter.restart();
       if (node.retired) continue;
       if (node.opaque()) {
         store_with_inputs(node);
-        stepped = true;
       } else if (const std::optional<size_t> cut = cutter.visit(at)) {
         at = *cut;
         store_chain(*cone.nodes()[at]);
-        stepped = true;
       }
     }
-    return stepped;
   }
 
   void store_chain(const Node& last) {
     const Scoped<uint64_t> scope(demand_.last_order, last.order);
     demand_.want(*last.value(), "the chain of ops is long enough for one kernel");
-    store(last.value());
+    store_together(last.value());
     // The loop's other results keep pace, or they would come too late to be seen as left behind.
     Values earlier;
     for (const Node* node : *demand_.needed) {
@@ -122,7 +98,7 @@ class Scheduler {
         demand_.want(*node->value(), "another chain of its loop is cut here");
       if (demand_.wanted(*node->value()) != nullptr) earlier.push_back(node->value());
     }
-    store_latest_first(earlier);
+    store_together(earlier);
   }
 
   void replay_flush(const Cone& cone) {
@@ -138,8 +114,9 @@ class Scheduler {
     const Scoped<const Cone*> scope(demand_.needed, &cone);
     const Scoped<uint64_t> horizon(demand_.last_order, reached.order);
     ChainCutter cutter(cone);
-    store_in_program_order(cone, cutter, /*sampled=*/false);
-    store_latest_first(results);
+    // In a plan of their own, as the steps before decide when they are due.
+    store_by_plan(results, cone, surroundings_of(cone, demand_),
+                  [&] { store_in_program_order(cone, cutter, /*sampled=*/false); });
   }
 
   bool store_samples(const Node& next) {
@@ -159,7 +136,7 @@ class Scheduler {
     for (const Node* node : cone) {
       if (!node->retired && node->opaque()) store_with_inputs(*node);
     }
-    store_latest_first(samples);
+    store_together(samples);
     return true;
   }
 
@@ -169,28 +146,49 @@ class Scheduler {
       demand_.want(*source, why_sources_are_stored(call));
       if (source->pending()) inputs.push_back(source);
     });
-    if (!inputs.empty()) store_together(inputs, Cone(inputs));
-    if (!call.retired) store(call.any_value());
+    if (!inputs.empty()) store_apart(inputs, Cone(inputs));
+    if (call.retired) return;
+    call.epilogue_channels > 1 ? store_together(call.any_value()) : store(call.any_value());
   }
 
-  void store_together(c10::ArrayRef<Value*> values, const Cone& cone) {
-    is_plannable(cone) ? store_by_plan(values, cone, cone) : store_latest_first(values);
+  // A cone that stands alone decides its kernels by itself, so its plan serves wherever it recurs.
+  void store_apart(c10::ArrayRef<Value*> values, const Cone& cone,
+                   c10::function_ref<void()> first_steps = {}) {
+    const bool alone = stands_alone(cone);
+    const Scoped<const Cone*> scope(demand_.needed, alone ? &cone : demand_.needed);
+    if (runner_.is_noting()) return store_after(first_steps, values);
+    store_by_plan(values, cone, alone ? 0 : surroundings_of(cone, demand_), first_steps);
   }
 
-  bool is_plannable(const Cone& cone) const {
-    const auto alone = [&](const Node* node) { return stands_alone(*node, cone); };
-    return cone.size() > 0 && !demand_.store_everything && std::ranges::all_of(cone, alone);
+  void store_together(c10::ArrayRef<Value*> values) {
+    if (runner_.is_noting()) return store_latest_first(values);
+    const Cone cone(values);
+    store_by_plan(values, cone, surroundings_of(cone, demand_));
   }
 
-  // The planned cone holds the other and its siblings. It alone decides their kernels.
-  void store_by_plan(c10::ArrayRef<Value*> values, const Cone& cone, const Cone& planned,
-                     c10::function_ref<bool()> cut_chains = {}) {
-    Node& last = *cone.nodes().back();
-    guarded(last, [&] { runner_.repeat(planned, last); });
-    const Scoped<const Cone*> scope(demand_.needed, &cone);
-    if (cut_chains && std::ranges::any_of(values, &Value::pending)) cut_chains();
+  // The writes of a loop are alike even where the whole run of them is new.
+  bool store_write_by_plan(const Node& node) {
+    if (in_write_ || node.base == nullptr || node.base->pending()) return false;
+    const Scoped<bool> scope(in_write_, true);
+    store_together(node.value());
+    return true;
+  }
+
+  void store_by_plan(c10::ArrayRef<Value*> values, const Cone& cone, uint64_t surroundings,
+                     c10::function_ref<void()> first_steps = {}) {
+    const auto schedule = [&] { store_after(first_steps, values); };
+    if (cone.size() == 0 || demand_.store_everything) return schedule();
+    const auto supervise = [&](const Group& group, c10::function_ref<void()> step) {
+      for (const Node* stored : group.stored) left_behind_.watch(*stored);
+      guarded(*group.root, step);
+      run_readers_left_behind(*group.root);
+    };
+    runner_.plan(cone, surroundings, supervise, schedule);
+  }
+
+  void store_after(c10::function_ref<void()> first_steps, c10::ArrayRef<Value*> values) {
+    if (first_steps && std::ranges::any_of(values, &Value::pending)) first_steps();
     store_latest_first(values);
-    runner_.remember();
   }
 
   // The latest may absorb the others.
@@ -215,6 +213,7 @@ class Scheduler {
         runner_.await(node);
         continue;
       }
+      if (store_write_by_plan(node)) continue;
       guarded(node, [&] { node.kind == NodeKind::kLibrary ? call(node) : fuse(node); });
       const auto order = [](const Obstacle& obstacle) { return obstacle.value->producer->order; };
       std::ranges::sort(obstacles_, std::greater(), order);
@@ -318,6 +317,7 @@ class Scheduler {
   Runner& runner_;
   std::vector<Obstacle> obstacles_;
   LeftBehind left_behind_;
+  bool in_write_ = false;
 };
 
 }  // namespace

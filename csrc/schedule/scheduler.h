@@ -25,16 +25,23 @@ class Runner {
     kOutdated,  // It waited for the compiler instead, so the group must be formed again.
   };
 
+  // Takes a step that the scheduler has not asked for.
+  using Supervisor = c10::function_ref<void(const Group&, c10::function_ref<void()> step)>;
+
   Runner() = default;
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   virtual ~Runner() = default;
 
   virtual Launched launch(Group& group) = 0;
-  // Brackets the steps for a cone that stands alone, as far as its node `last`. repeat() may run
-  // all those of an equal cone that came before, or the first few of them.
-  virtual void repeat(const Cone& /*cone*/, const Node& /*last*/) {}
-  virtual void remember() {}
+  // Calls `schedule` for the cone. Before that it may take all the steps of an equal cone with the
+  // same surroundings that came earlier, or the first few of them.
+  virtual void plan(const Cone& /*cone*/, uint64_t /*surroundings*/, Supervisor /*supervise*/,
+                    c10::function_ref<void()> schedule) {
+    schedule();
+  }
+  // Whether the steps are now going into a plan.
+  virtual bool is_noting() const { return false; }
   // For these two, every source is stored.
   virtual void replay(Node& node) = 0;
   // It may leave out the group's epilogue, or wait for the compiler and run nothing.
