@@ -38,6 +38,12 @@ constexpr int64_t kLargeSoftmax = 65536;
 constexpr int64_t kLargeLayerNorm = 131072;
 // The norms that follow convolutions pay sooner, as they spare two changes of layout.
 constexpr int64_t kLargeImageNorm = 65536;
+// ATen keeps each group in the cache. Only float32 makes up for that, by the layout that it keeps.
+constexpr bool is_large_group_norm(c10::ScalarType dtype, int64_t elements) {
+  return dtype != c10::kDouble && elements >= kLargeImageNorm;
+}
+// From here on a second pass for a norm's variance costs more than taking its moments in float64.
+constexpr int64_t kLargeForOnePass = int64_t{1} << 22;
 // With fixed statistics, batch norm is two ops that a convolution absorbs.
 constexpr int64_t kLargeFixedNorm = 4096;
 

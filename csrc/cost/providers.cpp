@@ -56,7 +56,9 @@ bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_na
 bool searches_by_gathers(int64_t boundaries) { return boundaries <= 15; }
 
 // Each channel finds its voxels anew. A routine interpolates float32 on a dense grid.
-bool samples_by_gathers(c10::ScalarType dtype, int64_t channels, bool nearest, bool dense_grid) {
+bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool nearest,
+                        bool dense_grid) {
+  if (axes == 2) return nearest && channels == 1;  // ATen's kernel for images is vectorised.
   if (nearest) return dtype == c10::kFloat || channels <= 2;
   return channels <= 4 && (dtype != c10::kFloat || !dense_grid);
 }

@@ -38,7 +38,8 @@ bool widens_convolution(c10::ScalarType dtype);
 constexpr int64_t kLargeSearch = 262144;
 constexpr int64_t kLargeSampling = 32768;
 bool searches_by_gathers(int64_t boundaries);
-bool samples_by_gathers(c10::ScalarType dtype, int64_t channels, bool nearest, bool dense_grid);
+bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool nearest,
+                        bool dense_grid);
 bool scatters_bags(c10::ScalarType dtype, bool padded);
 
 }  // namespace torchy

@@ -1,11 +1,10 @@
 """What is worth compiling, and what is worth storing."""
 
 import random
-import time
 
 import torch
 from support.runtime import assert_equal, compiling, counter, start_counting
-from support.values import rand, whole
+from support.values import rand
 
 import torchy
 from torchy import _C
@@ -36,26 +35,6 @@ def test_new_lengths_compile_nothing(auto):
         start_counting()
         update_rows(range(131, 300))
     assert counter("kernels_compiled") == 0
-
-
-def test_a_small_group_is_compiled_if_it_alone_keeps_a_plan_from_forming(auto):
-    x, y = whole(6, 6).clone(), whole(6, 6, seed=1).clone()
-
-    def chain():
-        z = x
-        for _ in range(200):
-            z = (z + y).neg().t()
-        return z
-
-    with compiling("always"):
-        torchy.flush(chain(), x - y)
-    start_counting()
-    for _ in range(100):
-        torchy.flush(chain(), torch.maximum(x, y))
-        if counter("plans_repeated"):
-            break
-        time.sleep(0.05)  # So seldom, the group would never repay its own compiling.
-    assert counter("plans_repeated") == 1
 
 
 def test_a_virtual_result_that_is_read_again_and_again_is_stored(jit):

@@ -357,6 +357,26 @@ def test_a_volume_is_sampled_by_gathers(dtype, mode, padding, align_corners, aut
     assert counters["rewrites"]["decomposition"] >= 1
 
 
+@needs_routines
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize(
+    ("sides", "align_corners", "gathers"),
+    [((11, 21), True, True), ((1, 5), True, True), ((8, 32), False, True), ((8, 20), False, False)],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_labels_are_sampled_by_gathers(dtype, sides, align_corners, gathers, padding, auto):
+    def program():
+        grid = (picks(2, 2, 150, 131, low=-100, high=100).to(dtype) / 80).movedim(1, -1)
+        strays = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 3e9, 2.0**51])
+        grid[0, 0, :7, 1] = grid[1, 1, :7, 0] = strays
+        labels = rand(2, 1, *sides).to(dtype)
+        start_counting()
+        return F.grid_sample(labels, grid, "nearest", padding, align_corners)
+
+    counters = assert_like_eager(program, auto, exact=True, deferred=0)
+    assert ("decomposition" in counters["rewrites"]) == gathers
+
+
 def test_gathers_are_not_taken_where_they_lose(auto):
     def program():
         values, boundaries = rand(270000).double(), rand(16).double().sort().values

@@ -173,6 +173,34 @@ def test_pooled_moments_lose_nothing_to_a_large_mean(offset, auto):
     assert x.var().item() == pytest.approx(want, rel=1e-13, abs=0)
 
 
+# Each with the dimensions that it normalises over.
+LARGE_NORMS = {
+    "batch": (lambda x: F.batch_norm(x, None, None, training=True), (0, 2, 3)),
+    "group": (lambda x: F.group_norm(x, 8), (2, 3)),
+    "layer": (lambda x: F.layer_norm(x, x.shape[1:]), (1, 2, 3)),
+}
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("norm", "dims"), LARGE_NORMS.values(), ids=LARGE_NORMS)
+def test_a_large_norm_loses_nothing_to_a_large_mean(norm, dims, dtype, layout, auto):
+    x = (whole(2, 8, 515, 511).to(dtype) + 4096).contiguous(memory_format=layout)
+    x[0, 0, 0, 0] = 0
+    with torchy.disabled():
+        small = x.double() - 4096  # Whole numbers, whose sums are exact.
+        mean = small.mean(dims, keepdim=True)
+        want = (small - mean) / ((small**2).mean(dims, keepdim=True) - mean**2 + 1e-5).sqrt()
+        eager_error = (norm(x) - want).abs().max()
+    assert (norm(x) - want).abs().max() <= 2 * eager_error
+
+
+@pytest.mark.parametrize("name", LARGE_NORMS)
+def test_a_large_norm_of_equal_values_is_zero(name, auto):
+    norm, _ = LARGE_NORMS[name]
+    assert not norm(torch.full((2, 8, 515, 511), 0.1)).any()
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("side", [2, 3, 8])
 def test_tiny_products_are_fused_loops(side, dtype, jit):

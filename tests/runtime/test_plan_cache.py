@@ -1,8 +1,19 @@
 """A cone that comes back is launched from its plan, and only a cone that is truly the same."""
 
+import random
+
 import pytest
+import torch
+import torch.nn.functional as F
 from support.kernels import Gate
-from support.runtime import assert_equal, counter, run_eagerly, start_counting
+from support.runtime import (
+    assert_equal,
+    compiling,
+    counter,
+    needs_routines,
+    run_eagerly,
+    start_counting,
+)
 from support.values import whole
 
 import torchy
@@ -85,6 +96,102 @@ def test_a_plan_leaves_pending_the_readers_that_did_not_join(jit):
         assert torchy.is_pending(got[1])
         assert_equal(got, want, exact=True)
     assert repeats == [0, 0, 1, 1]
+
+
+def scheduled_by_step(step, times=6):
+    """Checks step(number) against eager, and returns how many groups each call scheduled."""
+    counts = []
+    for number in range(times):
+        want = run_eagerly(lambda number=number: step(number))
+        start_counting()
+        got = step(number)
+        torchy.flush(*got)
+        counts.append(counter("groups_scheduled"))
+        assert_equal(got, want, exact=True)
+    return counts
+
+
+def stored(*sizes, seed=0):
+    tensor = whole(*sizes, seed=seed).clone()
+    torchy.flush(tensor)
+    return tensor
+
+
+def sibling_with_a_history(number):
+    x, y = stored(300, 300), stored(300, 300, seed=number + 1)
+    shared = x * y
+    other = shared + y.abs().neg()
+    return [(shared - 1).amax(1).sort().values, other]
+
+
+def slices_read(number):
+    table = stored(9, 50)
+    return [table[number] * table[number + 1] + table[number + 2].amax()]
+
+
+def slices_repacked(number):
+    return [stored(500, 64) * stored(64, 9, seed=1)[:, number] + 1]
+
+
+def slices_written(number):
+    table = stored(9, 5000)
+    table[number + 1] = table[number] * 2 + 1
+    table[number + 1, :7] -= 1
+    return [table]
+
+
+def slices_gathered(number):
+    index = stored(9, 40, seed=1).abs().clamp(0, 3).long()
+    return [stored(9, 50)[number].gather(0, index[8 - number]) * 2]
+
+
+@pytest.mark.parametrize(
+    "step", [sibling_with_a_history, slices_read, slices_repacked, slices_written, slices_gathered]
+)
+def test_a_step_that_repeats_is_not_scheduled_again(step, jit):
+    counts = scheduled_by_step(step)
+    assert counts[0] > 0
+    assert counts[RUNS_TO_PLAN + 1 :] == [0, 0, 0]  # A library op runs at once the first time.
+
+
+@needs_routines
+def test_an_epilogue_branches_to_what_follows_its_product(jit):
+    def layer(number):
+        hidden = F.linear(stored(128, 128), stored(128, 128, seed=number)) * 2 + 1
+        return [(hidden.abs() if number % 2 else hidden.neg()) - 3]
+
+    counts = scheduled_by_step(layer, times=10)
+    assert counts[0] > 0
+    assert counts[-4:] == [0, 0, 0, 0]
+    assert counter("rewrites")["epilogue"] == 1
+
+
+def test_a_plan_replays_a_group_until_its_kernel_has_come(auto):
+    assert scheduled_by_step(slices_read)[RUNS_TO_PLAN:] == [0, 0, 0, 0]
+    assert counter("kernel_launches") == 0
+    with compiling("always"):
+        assert scheduled_by_step(slices_read)[RUNS_TO_PLAN:] == [0, 0, 0, 0]
+    assert counter("kernel_launches") > 0
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_slices_that_move_apart_and_overlap(seed, jit):
+    def program():
+        draw = random.Random(seed).randrange
+        x, y = stored(12000), stored(12000, seed=1)
+        totals = []
+        for _ in range(60):
+            at = draw(2000)
+            a, b, c = (slice(at + gap, at + gap + 900) for gap in (0, draw(2) * 900, draw(3)))
+            x[a] = x[b].where(x[b] > y[c], y[c]) - x[c].sign()
+            y[c] += x[b].sign()
+            totals.append((x[b] - y[a]).amax().item())
+        return totals, x, y
+
+    want = run_eagerly(program)
+    start_counting()
+    assert_equal(program(), want, exact=True)
+    assert counter("plans_repeated") > 30
 
 
 def with_a_name(x, y):

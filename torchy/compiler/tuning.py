@@ -24,6 +24,7 @@ _COST_THAT_STALLS_A_STREAM = 5  # With more for each stream, too few loads are i
 _FEW_STREAMS = 7  # More are prefetched half as far ahead: ten lose a tenth otherwise, on a Zen 3.
 _LONG_CHAIN = 48  # The processor cannot look past this many dependent instructions for other work.
 _CODE_BUDGET = 1000  # Bounds the time to compile the copies of a body.
+_SERIAL_SHARE = 4  # A body waits on its chain if that is one part in so many, and may be doubled.
 _MOST_KEPT = 4
 _KEPT_BYTES = 32
 _MOST_SEPARATE_LANES = 16
@@ -185,7 +186,9 @@ class Tuning:
             return Stepping(self.lanes, 1, masked=False)
         cost = self._cost(varying)
         copies = self._useful_copies(varying) // max(self._repeats(code[n]) for n in varying)
-        copies = min(copies, _CODE_BUDGET // cost, LONGEST_STEP // self.lanes)
+        is_serial = self._longest_chain(varying, lambda item: 1) * _SERIAL_SHARE >= cost
+        budget = _CODE_BUDGET * (2 if is_serial else 1)
+        copies = min(copies, budget // cost, LONGEST_STEP // self.lanes)
         copies = 1 << max(copies, 1).bit_length() - 1
         # A narrow column would hardly use an unmasked loop. A large body does not wait for memory.
         narrow = bool(description.unbaked(description.inner)) and not description.wide

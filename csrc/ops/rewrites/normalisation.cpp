@@ -6,8 +6,10 @@
 #include <numeric>
 
 #include "core/thread_state.h"
+#include "cost/fusion.h"
 #include "ops/recording.h"
 #include "ops/rewrites/decompose.h"
+#include "ops/rewrites/moments.h"
 
 namespace torchy {
 namespace {
@@ -44,11 +46,20 @@ struct Moments {
   Tensor variance;
   Tensor inverse_deviation;
 
-  Moments(const Tensor& x, c10::IntArrayRef dims, double epsilon)
-      : mean(centre_of(x, dims)),
-        centred(x.sub(mean)),
-        variance(average(centred.pow(2), dims)),
-        inverse_deviation(variance.add(epsilon).rsqrt()) {}
+  // Passes over a short row read memory only once anyway.
+  Moments(const Tensor& x, c10::IntArrayRef dims, double epsilon, bool short_rows = false) {
+    if (short_rows || x.numel() < kLargeForOnePass) {
+      mean = centre_of(x, dims);
+      centred = x.sub(mean);
+      variance = average(centred.pow(2), dims);
+    } else {
+      const MeanAndSquares wide = moments_of(x, dims);
+      mean = wide.mean.to(x.scalar_type());
+      centred = x.sub(mean);
+      variance = wide.squares.div(count_over(x, dims)).to(x.scalar_type());
+    }
+    inverse_deviation = variance.add(epsilon).rsqrt();
+  }
 };
 
 Tensor affine(Tensor x, const Tensor& scale, const Tensor& shift) {
@@ -100,7 +111,9 @@ Results layer_norm(Arguments args) {
   const int64_t first = first_normalised_dim(x, args[1]);
   if (!x.is_floating_point() || first < 0 || !all_match(x, x.sizes().slice(first), {weight, bias}))
     return {};
-  const Moments moments(widened(x), dims_between(first, x.dim()), args[4].toDouble());
+  const Dims row = dims_between(first, x.dim());
+  const Moments moments(widened(x), row, args[4].toDouble(),
+                        count_over(x, row) <= kMaxMultiPassRow);
   const Tensor result =
       affine(moments.centred.mul(moments.inverse_deviation), widened(weight), widened(bias));
   const auto finished = [&](const Tensor& tensor) {
@@ -319,6 +332,11 @@ Results group_norm(Arguments args) {
           contiguous(moments.inverse_deviation.view({batch, groups}))};
 }
 
+bool is_large_for_groups(const Operands& operands) {
+  return is_large_group_norm(operands.tensors.front().impl->dtype().toScalarType(),
+                             operands.most_elements());
+}
+
 // It updates its arguments, so a call that is not decomposed runs now.
 bool record_batch_norm(const Call& call) {
   const int64_t least = call.args[5].toBool() ? kLargeImageNorm : kLargeFixedNorm;
@@ -336,7 +354,7 @@ void add_normalisation_decompositions(Handlers& handlers) {
   handlers["native_layer_norm"] = decomposed(layer_norm, at_least<kLargeLayerNorm>);
   handlers["native_layer_norm_backward"] =
       decomposed(layer_norm_backward, at_least<kLargeLayerNorm>);
-  handlers["native_group_norm"] = decomposed(group_norm, at_least<kLargeImageNorm>);
+  handlers["native_group_norm"] = decomposed(group_norm, is_large_for_groups);
   handlers["native_batch_norm"] = {record_batch_norm, at_least<kLargeFixedNorm>};
   handlers["native_batch_norm"].also_writes = [](size_t argument,
                                                  std::span<const c10::IValue> args) {

@@ -1,9 +1,9 @@
-// grid_sample. A volume is sampled by one gather for each corner. An image is left to ATen's vector
-// kernel, which is faster than gathers even where they would fuse.
+// grid_sample, as one gather for each corner where that is faster than a whole kernel.
 #include <ATen/Parallel.h>
 #include <ATen/ops/grid_sampler_2d.h>
 #include <ATen/ops/grid_sampler_2d_backward.h>
 
+#include <bit>
 #include <numeric>
 
 #include "cost/fusion.h"
@@ -22,7 +22,7 @@ using at::Tensor;
 enum Interpolation : uint8_t { kLinear, kNearest };
 enum Outside : uint8_t { kZerosOutside, kBorderOutside };
 
-// A voxel that each point reads, found one axis at a time.
+// A pixel or voxel that each point reads, found one axis at a time.
 struct Corner {
   Tensor place;
   Tensor inside;
@@ -36,17 +36,19 @@ struct Corner {
 
 // (input, grid, interpolation_mode, padding_mode, align_corners), with ATen's roundings.
 std::vector<Corner> corners_along(int axis, Arguments args) {
-  const Tensor& volume = args[0].toTensor();
-  const int64_t size = volume.size(4 - axis);
-  const Tensor shifted = args[1].toTensor().select(4, axis).unsqueeze(1).add(1);
+  const Tensor& input = args[0].toTensor();
+  const int64_t size = input.size(-1 - axis);
+  const Tensor shifted = args[1].toTensor().select(-1, axis).unsqueeze(1).add(1);
   Tensor position =
       args[4].toBool() ? shifted.mul(0.5).mul(size - 1) : shifted.mul(size).sub(1).mul(0.5);
-  // In this form a NaN goes to the far border, as in ATen.
-  if (args[3].toInt() == kBorderOutside)
-    position = position.clamp_min(0).where(position.lt(size - 1), size - 1);
+  // ATen sends a NaN to the far border of a volume, and to the near one of an image.
+  if (args[3].toInt() == kBorderOutside) {
+    position = input.dim() == 5 ? position.clamp_min(0).where(position.lt(size - 1), size - 1)
+                                : position.clamp_max(size - 1).where(position.gt(0), 0);
+  }
   const auto corner = [&](const Tensor& voxel, const Tensor& weight) {
     const Tensor inside = voxel.ge(0).logical_and(voxel.lt(size));
-    return Corner{voxel.where(inside, 0).to(c10::kInt).mul(volume.stride(4 - axis)), inside,
+    return Corner{voxel.where(inside, 0).to(c10::kInt).mul(input.stride(-1 - axis)), inside,
                   weight};
   };
   if (args[2].toInt() == kNearest) return {corner(position.round(), {})};
@@ -57,20 +59,24 @@ std::vector<Corner> corners_along(int axis, Arguments args) {
 
 Results gathered_samples(Arguments args) {
   std::vector<Corner> corners = corners_along(0, args);
-  for (const int axis : {1, 2}) {
+  for (int axis = 1; axis < args[1].toTensor().size(-1); ++axis) {
     const std::vector<Corner> earlier = std::exchange(corners, {});
     for (const Corner& next : corners_along(axis, args)) {
       for (const Corner& corner : earlier) corners.push_back(corner.joined(next));
     }
   }
   const Tensor voxels = args[0].toTensor().flatten(2);
-  const Tensor table =
-      voxels.unflatten(2, {1, 1, -1})
-          .expand({-1, -1, corners[0].place.size(2), corners[0].place.size(3), voxels.size(2)});
+  Dims sizes(corners[0].place.sizes());
+  sizes[1] = voxels.size(1);
+  Dims table_sizes = sizes;
+  table_sizes.back() = voxels.size(2);
+  Tensor table = voxels;
+  while (table.dim() < std::ssize(sizes)) table = table.unsqueeze(2);
+  table = table.expand(table_sizes);
   Tensor total;
   for (const auto& [place, inside, weight] : corners) {
     const Tensor index = place.clamp(0, voxels.size(2) - 1).to(c10::kLong);
-    const Tensor voxel = table.gather(4, index.expand({-1, table.size(1), -1, -1, -1}));
+    const Tensor voxel = table.gather(-1, index.expand(sizes));
     if (!weight.defined()) return {contiguous(voxel.where(inside, 0))};
     const Tensor term = voxel.mul(weight).where(inside, 0);
     total = total.defined() ? total.add(term) : term.add(0);  // ATen's sum is never -0.
@@ -78,22 +84,38 @@ Results gathered_samples(Arguments args) {
   return {contiguous(total)};
 }
 
+// Some of ATen's kernels fuse the product in a position, and then break ties in another way.
+bool rounds_as_written(const Tensor& input, bool aligns_corners) {
+  const auto scales_exactly = [](uint64_t size) { return std::has_single_bit(size); };
+  if (cpu::host_microkernels() == nullptr) return false;
+  return input.dim() == 5 || aligns_corners ||
+         std::ranges::all_of(input.sizes().slice(2), scales_exactly);
+}
+
+template <int kAxes>
 bool takes_gathers(const Call& call) {
   constexpr int64_t kLongestSide = int64_t{1} << 24;  // That float32 can count.
-  const Tensor& volume = call.tensor(0);
+  const Tensor& input = call.tensor(0);
   const Tensor& grid = call.tensor(1);
   const int64_t mode = call.args[2].toInt();
   const int64_t outside = call.args[3].toInt();
-  // ATen's builds for other processors fuse the product in a position.
-  return cpu::host_microkernels() != nullptr && volume.dim() == 5 && grid.dim() == 5 &&
-         grid.size(0) == volume.size(0) && grid.size(4) == 3 && is_wide_float(volume) &&
-         grid.scalar_type() == volume.scalar_type() && volume.is_contiguous() &&
-         volume.numel() <= std::numeric_limits<int32_t>::max() &&
-         std::ranges::max(volume.sizes()) < kLongestSide && (mode == kLinear || mode == kNearest) &&
+  return input.dim() == kAxes + 2 && grid.dim() == kAxes + 2 && grid.size(0) == input.size(0) &&
+         grid.size(-1) == kAxes && is_wide_float(input) &&
+         grid.scalar_type() == input.scalar_type() && input.is_contiguous() &&
+         input.numel() <= std::numeric_limits<int32_t>::max() &&
+         std::ranges::max(input.sizes()) < kLongestSide && (mode == kLinear || mode == kNearest) &&
          (outside == kZerosOutside || outside == kBorderOutside) &&
-         uses_own_arithmetic(grid.numel() / 3 >= kLargeSampling) &&
-         samples_by_gathers(volume.scalar_type(), volume.size(1), mode == kNearest,
+         rounds_as_written(input, call.args[4].toBool()) &&
+         uses_own_arithmetic(grid.numel() / kAxes >= kLargeSampling) &&
+         samples_by_gathers(kAxes, input.scalar_type(), input.size(1), mode == kNearest,
                             grid.is_contiguous());
+}
+
+template <int kAxes>
+Handler::Record gathering(Handler::Record otherwise) {
+  return [otherwise = std::move(otherwise)](const Call& call) {
+    return (takes_gathers<kAxes>(call) && record_parts(call, gathered_samples)) || otherwise(call);
+  };
 }
 
 // ATen gives each image one thread, so one image is sampled as several bands.
@@ -141,12 +163,10 @@ bool record_grid_sample_gradient(const Call& call) {
 }  // namespace
 
 void add_sampling_decompositions(Handlers& handlers) {
-  handlers["grid_sampler_2d"] = record_grid_sample;
+  handlers["grid_sampler_2d"] = gathering<2>(record_grid_sample);
   handlers["grid_sampler_2d_backward"] = record_grid_sample_gradient;
-  Handler& volumes = handlers["grid_sampler_3d"];
-  volumes.record = [library = volumes.record](const Call& call) {
-    return (takes_gathers(call) && record_parts(call, gathered_samples)) || library(call);
-  };
+  Handler::Record& volumes = handlers["grid_sampler_3d"].record;
+  volumes = gathering<3>(volumes);
 }
 
 }  // namespace torchy
