@@ -12,7 +12,7 @@ namespace {
 #ifdef __SANITIZE_ADDRESS__
 constexpr size_t kMostIdleBytes = 0;
 #else
-constexpr size_t kMostIdleBytes = size_t{8} << 20;
+constexpr size_t kMostIdleBytes = size_t{16} << 20;
 #endif
 
 static_assert([] {
@@ -33,7 +33,9 @@ struct FreeLists {
 
   void* pop(size_t size_class) {
     room += size_of(size_class);
-    return std::exchange(first[size_class], first[size_class]->next);
+    Slot* next = first[size_class]->next;
+    __builtin_prefetch(next, /*rw=*/1);  // After a long trace, the list has left the cache.
+    return std::exchange(first[size_class], next);
   }
 
   // Sizes that the program no longer uses must make way for the others.
