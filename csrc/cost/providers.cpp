@@ -1,5 +1,7 @@
 #include "cost/providers.h"
 
+#include <algorithm>
+
 namespace torchy {
 namespace {
 
@@ -35,7 +37,10 @@ void assume_processor(std::optional<Processor> other) {
 
 bool is_large_product(int64_t batch, int64_t m, int64_t n, int64_t k) {
   // Where MKL is at its best, only packed weights and epilogues gain on it.
-  return work_of_product(batch, m, n, k) >= (processor.is_intel ? 0x1p21 : 0x1p18);
+  if (processor.is_intel) return work_of_product(batch, m, n, k) >= 0x1p21;
+  // Elsewhere a tall product takes it as long for two columns as for eight.
+  const bool tall = m >= 512 && n > 1;
+  return work_of_product(batch, m, tall ? std::max<int64_t>(n, 8) : n, k) >= 0x1p18;
 }
 
 bool owns_products(c10::ScalarType dtype, int64_t rows) {
