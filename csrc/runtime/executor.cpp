@@ -17,6 +17,10 @@
 namespace torchy {
 namespace {
 
+using Found = KernelCache::Found;
+
+bool is_missing(Found found) { return found == Found::kNotYet || found == Found::kNotSoon; }
+
 // Hides a step's calls to ATen from the user's modes and profiler.
 class Unobserved {
  public:
@@ -155,7 +159,7 @@ void Executor::plan(const Cone& cone, uint64_t surroundings, Supervisor supervis
   planner.repeat(cone, surroundings, [&](const Group& group, const CompiledGroup* code) {
     if (code != nullptr && !code->has_kernels()) {
       KernelCache::Kernels kernels;
-      return find_kernels(group, *code, /*repeats=*/true, kernels) == Launched::kDeclined;
+      return is_missing(find_kernels(group, *code, /*repeats=*/true, kernels));
     }
     supervise(group,
               [&] { code != nullptr ? run_compiled(group, *code) : run_alone(*group.root); });
@@ -196,29 +200,27 @@ void Executor::between_steps() {
   TraceLock::wait_until([] { return runtime().lock.draining == 0; });
 }
 
-// kDone stands for having found them all.
-Runner::Launched Executor::find_kernels(const Group& group, const CompiledGroup& code, bool repeats,
-                                        KernelCache::Kernels& kernels) {
-  using Found = KernelCache::Found;
+KernelCache::Found Executor::find_kernels(const Group& group, const CompiledGroup& code,
+                                          bool repeats, KernelCache::Kernels& kernels) {
   const KernelCache::Request request{need_of(group), code.gain.over_replay + kLookupTime,
                                      group.root->order};
   const Found found = runtime().kernels.find(code.nests, request, signals_, kernels);
-  if (found == Found::kAll) return Launched::kDone;
+  if (!is_missing(found)) return found;
   kernels.clear();
-  if (found == Found::kWaited) return Launched::kOutdated;
   // Work that repeats is judged by what it will gain, or the thread would step aside before that.
   own_ledger.add(repeats && found == Found::kNotYet ? code.gain.over_replay : -kLookupTime);
-  return Launched::kDeclined;
+  return found;
 }
 
 Runner::Launched Executor::run_if_compiled(const Group& group, CompiledGroup code,
                                            double scheduling) {
-  const Launched outcome = find_kernels(group, code, is_noting(), code.kernels);
-  if (outcome == Launched::kOutdated) return outcome;
+  const Found found = find_kernels(group, code, is_noting(), code.kernels);
+  if (found == Found::kWaited) return Launched::kOutdated;
   ++counters().groups_scheduled;
   is_noting() ? planner_->note(group, &code, scheduling) : own_ledger.add(-scheduling);
-  if (outcome == Launched::kDone) run_compiled(group, code);
-  return outcome;
+  if (is_missing(found)) return Launched::kDeclined;
+  run_compiled(group, code);
+  return Launched::kDone;
 }
 
 void Executor::run_compiled(const Group& group, const CompiledGroup& code) {

@@ -22,8 +22,8 @@ class Executor final : public Runner {
   void await(const Node& node) override;
 
  private:
-  Launched find_kernels(const Group& group, const CompiledGroup& code, bool repeats,
-                        KernelCache::Kernels& kernels);
+  KernelCache::Found find_kernels(const Group& group, const CompiledGroup& code, bool repeats,
+                                  KernelCache::Kernels& kernels);
   Launched run_if_compiled(const Group& group, CompiledGroup code, double scheduling);
   void run_compiled(const Group& group, const CompiledGroup& code);
   void run_alone(Node& node);

@@ -1,10 +1,8 @@
 #include "runtime/plans.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
-#include "cost/fusion.h"
 #include "cost/ledger.h"
 #include "runtime/runtime.h"
 
@@ -15,15 +13,6 @@ constexpr size_t kMaxPlans = 8192;
 constexpr size_t kMaxPlannedInstructions = 131072;
 constexpr size_t kInstructionsPerStep = 8;  // That take as much memory.
 constexpr int kMaxBranches = 4;
-constexpr int64_t kTags = 65536;  // One for each rank and dtype.
-
-uint64_t hash_of(c10::ArrayRef<int64_t> words) {
-  uint64_t hash = 0;
-  uint64_t factor = 1;
-  for (const int64_t word : words)
-    hash += static_cast<uint64_t>(word) * (factor += 0x9E3779B97F4A7C16U);
-  return hash;
-}
 
 template <class From, class To, class OnNode, class OnValue>
 void translate(const From& from, To& to, OnNode&& node, OnValue&& value) {
@@ -40,8 +29,11 @@ void translate(const From& from, To& to, OnNode&& node, OnValue&& value) {
 int64_t readers_of_unstored(const Group& group) {
   const auto readers = [](c10::ArrayRef<Node*> nodes) {
     int64_t count = 0;
-    for (const Node* node : nodes)
-      count += std::ssize(node->value()->users) + int64_t{node->value()->cell != nullptr};
+    for (const Node* node : nodes) {
+      node->for_each_value([&](const Value* value) {
+        count += std::ssize(value->users) + int64_t{value->cell != nullptr};
+      });
+    }
     return count;
   };
   return readers(group.nodes) - readers(group.stored) - readers(group.surviving);
@@ -54,57 +46,13 @@ Plan::Guard guard_of(const Group& group) {
 
 }  // namespace
 
-// An operand that begins `offset` bytes into the value.
-void Planner::describe(Value* value, int64_t offset, int64_t tag) {
-  if (value == nullptr) return key_.append({tag - kTags, offset});
-  const auto [number, added] = value_numbers_.emplace(value, static_cast<int>(values_.size()));
-  key_.push_back(number * kTags + tag);
-  if (!added) return key_.push_back(offset - anchors_[number]);
-  values_.push_back(value);
-  anchors_.push_back(offset);
-  // Only the rough size of what surrounds a slice matters.
-  const auto rough = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(value->nbytes)));
-  const bool whole = value->pending() && !value->producer->partial;
-  key_.push_back(2 * (whole ? value->nbytes : -rough) + int64_t{value->named()});
-}
-
-// All that a kernel for the node depends on.
-void Planner::describe(Node& node) {
-  const auto add = [&](const Operand& operand) {
-    const Layout& layout = operand.layout;
-    describe(operand.value, layout.offset * layout.itemsize(),
-             int64_t{layout.rank()} * 256 + static_cast<int64_t>(layout.dtype));
-    for (int dim = 0; dim < layout.rank(); ++dim) {
-      key_.push_back(layout.sizes[dim]);
-      key_.push_back(layout.strides[dim]);
-    }
-  };
-  nodes_.push_back(&node);
-  int64_t flags = node.signature != nullptr ? node.signature->id + 1 : 0;
-  for (const bool flag : {node.partial, node.overwrites, node.relayout, node.serial, node.scatters,
-                          node.opaque(), node.needs_kernel(), node.failed, node.base != nullptr}) {
-    flags = 2 * flags + int64_t{flag};
-  }
-  key_.push_back((flags * 16 + static_cast<int64_t>(node.reduce)) * 256 + node.reduced_dims);
-  // With the plan's own edges known, this tells whether anything outside reads it.
-  const int64_t users = node.value() != nullptr ? std::ssize(node.value()->users) : 0;
-  key_.push_back(users * 65536 + std::ssize(node.inputs));
-  key_.push_back(((node.epilogue_channels * 256 + node.parts) * 256 + node.indexed_dim + 1) * 256 +
-                 std::min<int>(node.times_kept,
-                               is_huge(*node.any_value()) ? kMaxTimesKeptIfHuge : kMaxTimesKept));
-  // A base moves with what is written over it.
-  if (node.base != nullptr) describe(node.base, node.layout().offset * node.layout().itemsize(), 0);
-  std::ranges::for_each(node.inputs, add);
-  add(node.outputs.front());
-}
-
 void Planner::repeat(const Cone& cone, uint64_t surroundings, Run run) {
-  key_.push_back(static_cast<int64_t>(surroundings));
+  key_.words.push_back(static_cast<int64_t>(surroundings));
   for (Node* node : cone) {
-    describe(*node);
-    key_.push_back(int64_t{demand_.wanted(*node->any_value()) != nullptr});
+    key_.describe(*node);
+    key_.words.push_back(int64_t{demand_.wanted(*node->any_value()) != nullptr});
   }
-  key_.push_back(0);  // A branch's key ends in its parent's id.
+  key_.words.push_back(0);  // A branch's key ends in its parent's id.
   for (int branches = 0; branches < kMaxBranches; ++branches) {
     const std::shared_ptr<const Plan> plan = look_up();
     if (plan == nullptr) return;
@@ -121,14 +69,15 @@ void Planner::repeat(const Cone& cone, uint64_t surroundings, Run run) {
 std::shared_ptr<const Plan> Planner::look_up() {
   if (cache_.plans.size() >= kMaxPlans || cache_.instructions >= kMaxPlannedInstructions)
     cache_.clear();
-  hash_ = hash_of(key_);
+  hash_ = key_.hash();
   const auto [entry, first_sight] = cache_.plans.emplace(hash_, nullptr);
   if (first_sight) return nullptr;
-  if (entry->second != nullptr && std::ranges::equal(entry->second->key, key_))
+  if (entry->second != nullptr && std::ranges::equal(entry->second->key, key_.words))
     return entry->second;
   noted_ = std::make_unique<Plan>();
-  noted_->key.assign(key_.begin(), key_.end());
-  for (size_t at = 0; at < nodes_.size(); ++at) node_numbers_.set(nodes_[at], static_cast<int>(at));
+  noted_->key.assign(key_.words.begin(), key_.words.end());
+  for (size_t at = 0; at < key_.nodes.size(); ++at)
+    node_numbers_.set(key_.nodes[at], static_cast<int>(at));
   return nullptr;
 }
 
@@ -136,15 +85,15 @@ Planner::Ending Planner::follow(const Plan& plan, Run run) {
   for (const Plan::Entry& step : plan.steps) {
     if (!follow_links(step)) {
       // The rest is another plan's, whose key is what was found here.
-      key_.append({&step - plan.steps.data(), plan.id});
+      key_.words.append({&step - plan.steps.data(), plan.id});
       return Ending::kBranches;
     }
     Group group;
     translate(
-        step.bindings, group, [&](int at) { return nodes_[at]; },
-        [&](int at) { return values_[at]; });
-    if (!holds(step, group)) {
-      own_ledger.add(-scheduling_time(nodes_.size()));
+        step.bindings, group, [&](int at) { return key_.nodes[at]; },
+        [&](int at) { return key_.values[at]; });
+    if (!holds(plan, step, group)) {
+      own_ledger.add(-scheduling_time(key_.nodes.size()));
       return Ending::kBroken;
     }
     if (!run(group, shifted(plan, step))) return Ending::kBroken;
@@ -152,13 +101,16 @@ Planner::Ending Planner::follow(const Plan& plan, Run run) {
   return Ending::kWhole;
 }
 
+int64_t Planner::shift_of(int value, const Plan& plan) const {
+  return key_.anchors[value] - plan.anchors[value];
+}
+
 // The step's code for where the operands now lie.
 const CompiledGroup* Planner::shifted(const Plan& plan, const Plan::Entry& step) {
   const CompiledGroup* code = step.code.get();
   if (code == nullptr || !code->has_kernels()) return code;
   for (int buffer = 0; buffer < std::ssize(step.bindings.buffers); ++buffer) {
-    const int value = step.bindings.buffers[buffer];
-    const int64_t bytes = anchors_[value] - plan.anchors[value];
+    const int64_t bytes = shift_of(step.bindings.buffers[buffer], plan);
     if (bytes == 0) continue;
     if (code != &scratch_) code = &(scratch_ = *code);
     for (cpu::Nest& nest : scratch_.nests) nest.shift(buffer, bytes);
@@ -167,71 +119,72 @@ const CompiledGroup* Planner::shifted(const Plan& plan, const Plan::Entry& step)
 }
 
 bool Planner::follow_links(const Plan::Entry& step) {
-  key_.clear();
+  key_.words.clear();
   for (const auto [from, user] : step.links) {
-    const Value& value = *values_[from];
+    const Value& value = *key_.values[from];
     if (user >= std::ssize(value.users)) return false;
     Node* node = user == Plan::Link::kProducer ? value.producer : value.users[user];
     if (node == nullptr || node->order > last_order_) return false;
-    const size_t known = key_.size();
-    describe(*node);
+    const size_t known = key_.words.size();
+    key_.describe(*node);
     // The next link may start at a value that this node lacks.
-    if (key_.size() > step.key.size() ||
-        !std::equal(key_.begin() + known, key_.end(), step.key.begin() + known))
+    if (key_.words.size() > step.key.size() ||
+        !std::equal(key_.words.begin() + known, key_.words.end(), step.key.begin() + known))
       return false;
   }
-  return std::ranges::equal(step.key, key_);
+  return std::ranges::equal(step.key, key_.words);
 }
 
-bool Planner::holds(const Plan::Entry& step, const Group& group) const {
+bool Planner::holds(const Plan& plan, const Plan::Entry& step, const Group& group) const {
   const auto taken = [](const Node* node) { return node->retired || node->in_flight; };
-  if (std::ranges::any_of(group.nodes, taken)) return false;
+  if (std::ranges::any_of(group.nodes, taken) || guard_of(group) != step.guard) return false;
   bool ready = true;
   if (step.code == nullptr || group.root->opaque())
     group.root->for_each_source([&](const Value* source) { ready = ready && !source->pending(); });
   if (!ready || step.code == nullptr) return ready;
   const auto base_missing = [](const Node* node) { return node->base && node->base->pending(); };
   const auto same_base = [&](const auto& edge) {
-    return nodes_[edge.first]->base == values_[edge.second];
+    const Node& write = *key_.nodes[edge.first];
+    return write.base == key_.values[edge.second] &&
+           shift_of(edge.second, plan) == shift_of(key_.number_of(write.value()), plan);
   };
   return std::ranges::none_of(group.stored, base_missing) &&
          std::ranges::all_of(step.bases, same_base) &&
-         std::ranges::is_sorted(group.nodes, {}, &Node::order) && guard_of(group) == step.guard;
+         std::ranges::is_sorted(group.nodes, {}, &Node::order);
 }
 
 std::optional<Plan::Link> Planner::link_to(const Node& node) const {
   std::optional<Plan::Link> best;
   if (node.order > last_order_) return best;
   node.for_each_source([&](const Value* source) {
-    const int from = value_numbers_.get(source, -1);
+    const int from = key_.number_of(source);
     // The fewer users a value has, the likelier they are to come in the same order.
-    if (from >= 0 && (!best || source->users.size() < values_[best->value]->users.size()))
+    if (from >= 0 && (!best || source->users.size() < key_.values[best->value]->users.size()))
       best = {from,
               static_cast<int>(std::ranges::find(source->users, &node) - source->users.begin())};
   });
   node.for_each_value([&](const Value* value) {
-    if (const int from = value_numbers_.get(value, -1); from >= 0)
-      best = {from, Plan::Link::kProducer};
+    if (const int from = key_.number_of(value); from >= 0) best = {from, Plan::Link::kProducer};
   });
   return best;
 }
 
 // Describes those of the group's nodes that are new. Returns whether it could reach them all.
 bool Planner::link(const Group& group, Plan::Entry& step) {
-  key_.clear();
+  key_.words.clear();
   std::vector<Node*> unknown(group.nodes.begin(), group.nodes.end());
   const auto is_reached = [&](Node* node) {
     if (node_numbers_.get(node, -1) >= 0) return true;
     const std::optional<Plan::Link> way = link_to(*node);
     if (!way) return false;
     step.links.push_back(*way);
-    node_numbers_.set(node, static_cast<int>(nodes_.size()));
-    describe(*node);
+    node_numbers_.set(node, static_cast<int>(key_.nodes.size()));
+    key_.describe(*node);
     return true;
   };
   // Users are found going forwards, and producers going backwards.
   while (std::erase_if(unknown, is_reached) > 0) std::ranges::reverse(unknown);
-  step.key.assign(key_.begin(), key_.end());
+  step.key.assign(key_.words.begin(), key_.words.end());
   return unknown.empty();
 }
 
@@ -242,14 +195,14 @@ void Planner::note(const Group& group, const CompiledGroup* code, double schedul
   bool known = true;
   const auto of_node = [&](const Node* node) { return node_numbers_.get(node); };
   const auto of_value = [&](const Value* value) {
-    const int found = value_numbers_.get(value, -1);
+    const int found = key_.number_of(value);
     known = known && found >= 0;
     return found;
   };
   translate(group, step.bindings, of_node, of_value);
+  step.guard = guard_of(group);
   if (code == nullptr) return;
   step.code = std::make_unique<CompiledGroup>(*code);  // A copy has no room to spare.
-  step.guard = guard_of(group);
   for (const Node* node : group.nodes) {
     if (node->base != nullptr) step.bases.emplace_back(of_node(node), of_value(node->base));
   }
@@ -270,7 +223,7 @@ void Planner::remember() {
     if (step.code == nullptr) continue;
     for (const cpu::Nest& nest : step.code->nests) cache_.instructions += nest.code.size();
   }
-  noted_->anchors.assign(anchors_.begin(), anchors_.end());
+  noted_->anchors.assign(key_.anchors.begin(), key_.anchors.end());
   noted_->id = ++cache_.last_id;
   cache_.plans[hash_] = std::move(noted_);
 }

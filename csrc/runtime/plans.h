@@ -7,12 +7,12 @@
 
 #include "cost/estimates.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/plan_key.h"
 #include "schedule/demand.h"
 
 // Scheduling can cost more than running. So the steps that computed a cone of pending ops are
 // remembered as its *plan*, under a key that describes the cone, and are taken again when a cone
-// with that key comes back. Where a value's operands lie is left out of the key, but for their
-// distances from each other, so a loop over slices has one plan. Use all this under the TraceLock.
+// with that key comes back. Use all this under the TraceLock.
 namespace torchy {
 
 // A group's loop nests, one for each piece, and their kernels once all are compiled.
@@ -52,7 +52,7 @@ struct Plan {
 
   std::vector<int64_t> key;
   std::vector<Entry> steps;
-  std::vector<int64_t> anchors;  // For each value, where its first operand began, in bytes.
+  std::vector<int64_t> anchors;  // As in PlanKey.
   int64_t id = 0;
 };
 
@@ -89,12 +89,11 @@ class Planner {
  private:
   enum class Ending : uint8_t { kWhole, kBranches, kBroken };
 
-  void describe(Node& node);
-  void describe(Value* value, int64_t offset, int64_t tag);
   std::shared_ptr<const Plan> look_up();
   Ending follow(const Plan& plan, Run run);
   bool follow_links(const Plan::Entry& step);
-  bool holds(const Plan::Entry& step, const Group& group) const;
+  bool holds(const Plan& plan, const Plan::Entry& step, const Group& group) const;
+  int64_t shift_of(int value, const Plan& plan) const;
   const CompiledGroup* shifted(const Plan& plan, const Plan::Entry& step);
   bool link(const Group& group, Plan::Entry& step);
   std::optional<Plan::Link> link_to(const Node& node) const;
@@ -103,11 +102,7 @@ class Planner {
   const Demand& demand_;
   CompiledGroup& scratch_;
   uint64_t last_order_;  // Later nodes may be freed during a step.
-  c10::SmallVector<int64_t, 512> key_;
-  c10::SmallVector<Node*, 64> nodes_;
-  c10::SmallVector<Value*, 96> values_;
-  c10::SmallVector<int64_t, 96> anchors_;
-  Marks<Value, int> value_numbers_;
+  PlanKey key_;
   Marks<Node, int> node_numbers_;  // Only while noting.
   uint64_t hash_ = 0;
   std::unique_ptr<Plan> noted_;

@@ -317,7 +317,7 @@ class Scheduler {
   Runner& runner_;
   std::vector<Obstacle> obstacles_;
   LeftBehind left_behind_;
-  bool in_write_ = false;
+  bool in_write_ = false;  // Or a chain of writes would nest a plan for each.
 };
 
 }  // namespace

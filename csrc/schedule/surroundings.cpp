@@ -1,5 +1,7 @@
 #include "schedule/surroundings.h"
 
+#include <c10/util/hash.h>
+
 #include <algorithm>
 
 #include "cost/fusion.h"
@@ -7,10 +9,6 @@
 
 namespace torchy {
 namespace {
-
-uint64_t mix(uint64_t hash, uint64_t word) {
-  return (hash ^ (hash >> 29U) ^ word) * 0x9E3779B97F4A7C15U;
-}
 
 // What decides whether a reader joins a kernel or an epilogue.
 uint64_t outline_of(const Node& reader, const Demand& demand) {
@@ -23,8 +21,9 @@ uint64_t outline_of(const Node& reader, const Demand& demand) {
   reader.for_each_source(
       [&](const Value* source) { word = 2 * word + uint64_t{source->pending()}; });
   const Value& result = *reader.value();
-  return mix(mix(word, 2 * result.users.size() + uint64_t{result.named()}),
-             reader.layout().numel());
+  return c10::hash_combine(
+      c10::hash_combine(word, 2 * result.users.size() + uint64_t{result.named()}),
+      reader.layout().numel());
 }
 
 }  // namespace
@@ -47,10 +46,10 @@ bool stands_alone(const Cone& cone) {
 uint64_t surroundings_of(const Cone& cone, const Demand& demand) {
   uint64_t hash = 1;
   const auto add_readers = [&](const Value* value) {
-    hash = mix(hash, std::min(value->users.size(), kMaxUsersTried + 1));
+    hash = c10::hash_combine(hash, std::min(value->users.size(), kMaxUsersTried + 1));
     if (value->users.size() > kMaxUsersTried) return;
     for (const Node* user : value->users) {
-      if (!cone.contains(user)) hash = mix(hash, outline_of(*user, demand));
+      if (!cone.contains(user)) hash = c10::hash_combine(hash, outline_of(*user, demand));
     }
   };
   for (const Node* node : cone) {
