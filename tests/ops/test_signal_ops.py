@@ -201,6 +201,25 @@ def test_a_large_norm_of_equal_values_is_zero(name, auto):
     assert not norm(torch.full((2, 8, 515, 511), 0.1)).any()
 
 
+def running_statistics(x):
+    mean, variance = torch.zeros(2, dtype=x.dtype), torch.ones(2, dtype=x.dtype)
+    F.batch_norm(x, mean, variance, training=True)
+    return mean, variance
+
+
+@pytest.mark.parametrize("place", [0, 5])
+def test_a_large_norm_keeps_an_infinite_mean(place, auto):
+    x = rand(2, 2, 1024, 1024).clone()
+    x[0, 0, 0, place] = torch.inf
+    assert running_statistics(x)[0][0] == torch.inf
+
+
+@pytest.mark.parametrize(("level", "spread"), [(1e180, 1e165), (0, 1e307)])
+def test_a_pooled_variance_overflows_to_infinity(level, spread, auto):
+    x = rand(2, 2, 1024, 1024).double() * spread + level
+    assert running_statistics(x)[1].tolist() == [torch.inf, torch.inf]
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("side", [2, 3, 8])
 def test_tiny_products_are_fused_loops(side, dtype, jit):

@@ -3,7 +3,6 @@
 import random
 
 import pytest
-import torch
 import torch.nn.functional as F
 from support.kernels import Gate
 from support.runtime import (

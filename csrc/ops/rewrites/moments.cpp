@@ -16,7 +16,7 @@ using at::Tensor;
 MeanAndSquares moments_about_first(const Tensor& x, c10::IntArrayRef dims) {
   Tensor first = x;
   for (const int64_t dim : dims) first = first.narrow(dim, 0, 1);
-  first = first.to(c10::kDouble);
+  first = first.to(c10::kDouble).nan_to_num(0, 0, 0);  // Or an infinite mean would be lost.
   const Tensor distance = x.to(c10::kDouble).sub(first);
   const Tensor sum = distance.sum(dims, /*keepdim=*/true);
   const Tensor shift = sum.div(count_over(x, dims));
@@ -61,9 +61,10 @@ MeanAndSquares pooled_moments(const Tensor& x, c10::IntArrayRef dims, int64_t di
   const Tensor shift = total(distances.mul(shares).add(blocks.residuals.div(count)));
   const Tensor offsets = distances.sub(shift);
   const Tensor between = offsets.mul(offsets.mul(sizes).add(blocks.residuals.mul(2)));
-  // Infinite deviations cannot refine a mean.
+  const Tensor within = total(blocks.squares);
+  // Infinite deviations cannot refine a mean, nor their squares.
   return {estimate.add(shift).where(shift.isfinite(), total(blocks.centres.mul(shares))),
-          total(blocks.squares.add(between)).clamp_min(0)};
+          total(blocks.squares.add(between)).clamp_min(0).where(within.isfinite(), within)};
 }
 
 }  // namespace
