@@ -7,6 +7,8 @@
 namespace torchy {
 namespace {
 
+constexpr int64_t kFewestRowsSummedFirst = 16;
+
 // From the fastest to the slowest.
 c10::SmallVector<int, kMaxRank> dims_in_memory(const Layout& layout, uint32_t set) {
   c10::SmallVector<int, kMaxRank> dims;
@@ -61,8 +63,15 @@ SumLine first_line_of_sum(const Layout& terms, uint32_t reduced_dims) {
     if (unrolled || !follows(terms, dims[taken - 1], dims[taken])) break;
     length *= next;
   }
-  for (const int dim : c10::ArrayRef<int>(dims).slice(taken)) reduced_dims &= ~(1U << dim);
-  return {reduced_dims, parts_of(terms, length, dims[0] == terms.memory_order().back())};
+  uint32_t rest = 0;
+  for (const int dim : c10::ArrayRef<int>(dims).slice(taken)) rest |= 1U << dim;
+  const bool innermost = dims[0] == terms.memory_order().back();
+  // Short rows, such as small images in a batch, fill the lanes only if the batch is summed first.
+  if (innermost && length <= kMaxNestedExtent && rest != 0 &&
+      terms.sizes[dims[taken]] >= kFewestRowsSummedFirst &&
+      !follows(terms, dims[taken - 1], dims[taken]))
+    return first_line_of_sum(terms, rest);
+  return {reduced_dims & ~rest, parts_of(terms, length, innermost)};
 }
 
 bool same_line(const Layout& terms, const Layout& other, uint32_t dims) {

@@ -35,15 +35,20 @@ bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elem
 // BLAS starts a dot product, or a matrix's with a vector, far sooner.
 constexpr int64_t kLargeDotProduct = 262144;
 constexpr int64_t kLargeSoftmax = 65536;
-constexpr int64_t kLargeLayerNorm = 131072;
+constexpr int64_t kLargeSoftmaxGradient = 524288;
+constexpr int64_t kLargeLayerNorm = 262144;
+// Over a longer row, three passes lose to ATen's two.
+constexpr int64_t kLongestLayerNormRow = 16384;
 // The norms that follow convolutions pay sooner, as they spare two changes of layout.
 constexpr int64_t kLargeImageNorm = 65536;
-// ATen keeps each group in the cache. Only float32 makes up for that, by the layout that it keeps.
-constexpr bool is_large_group_norm(c10::ScalarType dtype, int64_t elements) {
-  return dtype != c10::kDouble && elements >= kLargeImageNorm;
-}
-// From here on a second pass for a norm's variance costs more than taking its moments in float64.
+// From here on a second pass for batch norm's variance costs more than taking its moments in
+// float64.
 constexpr int64_t kLargeForOnePass = int64_t{1} << 22;
+// In channels-last ATen's kernel is vectorised, and only float32 that stays in the cache gains on it.
+constexpr bool is_large_batch_norm(c10::ScalarType dtype, int64_t elements, bool channels_last) {
+  if (!channels_last) return elements >= kLargeImageNorm;
+  return dtype == c10::kFloat && elements >= kLargeLayerNorm && elements < kLargeForOnePass;
+}
 // With fixed statistics, batch norm is two ops that a convolution absorbs.
 constexpr int64_t kLargeFixedNorm = 4096;
 

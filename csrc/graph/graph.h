@@ -143,6 +143,15 @@ struct Node : InSmallBlocks {
   ~Node();
 
   const Layout& layout() const { return outputs.front().layout; }
+  bool has_later_results() const {
+    return std::any_of(outputs.begin() + 1, outputs.end(),
+                       [](const Operand& output) { return output.value != nullptr; });
+  }
+  bool has_pending_source() const {
+    bool found = false;
+    for_each_source([&](const Value* source) { found = found || source->pending(); });
+    return found;
+  }
   Value* value() const { return outputs.front().value; }
   // No kernel can hold it.
   bool opaque() const { return kind == NodeKind::kLibrary || arithmetic == Arithmetic::kAten; }

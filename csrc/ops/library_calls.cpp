@@ -256,7 +256,8 @@ Handler only_deferring(Handler handler) {
 
 std::vector<at::Tensor> append_library_call(const Call& call, c10::ArrayRef<Layout> results,
                                             const Routine* routine) {
-  return append_call(call, results, routine, /*images_last=*/false);
+  const bool follows = routine != nullptr && routine->either_layout;
+  return append_call(call, results, routine, follows && follow_layout(call).images_last);
 }
 
 bool record_learnt_call(const Call& call, Learn learn) {
@@ -276,7 +277,9 @@ void assign_routine(Node& node, const Routine* routine) {
   node.routine = routine;
   if (routine == nullptr || !routine->channel_dim) return;
   const Layout& result = node.layout();
-  node.epilogue_channels = result.sizes[(*routine->channel_dim + result.rank()) % result.rank()];
+  const int dim = (*routine->channel_dim + result.rank()) % result.rank();
+  const bool innermost = !routine->either_layout || result.strides[dim] == 1;
+  node.epilogue_channels = innermost ? result.sizes[dim] : result.strides[dim];
 }
 
 Layout channels_last_layout(c10::ScalarType dtype, c10::IntArrayRef sizes) {

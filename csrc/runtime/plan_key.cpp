@@ -38,8 +38,9 @@ void PlanKey::describe(Node& node) {
   };
   nodes.push_back(&node);
   int64_t flags = node.signature != nullptr ? node.signature->id + 1 : 0;
-  for (const bool flag : {node.partial, node.overwrites, node.relayout, node.serial, node.scatters,
-                          node.opaque(), node.needs_kernel(), node.failed, node.base != nullptr}) {
+  for (const bool flag :
+       {node.partial, node.overwrites, node.relayout, node.serial, node.scatters, node.opaque(),
+        node.needs_kernel(), node.failed, node.base != nullptr, node.has_later_results()}) {
     flags = 2 * flags + int64_t{flag};
   }
   words.push_back((flags * 16 + static_cast<int64_t>(node.reduce)) * 256 + node.reduced_dims);

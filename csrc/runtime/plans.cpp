@@ -138,10 +138,8 @@ bool Planner::follow_links(const Plan::Entry& step) {
 bool Planner::holds(const Plan& plan, const Plan::Entry& step, const Group& group) const {
   const auto taken = [](const Node* node) { return node->retired || node->in_flight; };
   if (std::ranges::any_of(group.nodes, taken) || guard_of(group) != step.guard) return false;
-  bool ready = true;
-  if (step.code == nullptr || group.root->opaque())
-    group.root->for_each_source([&](const Value* source) { ready = ready && !source->pending(); });
-  if (!ready || step.code == nullptr) return ready;
+  if (step.code == nullptr) return !group.root->has_pending_source();
+  if (group.root->opaque() && group.root->has_pending_source()) return false;
   const auto base_missing = [](const Node* node) { return node->base && node->base->pending(); };
   const auto same_base = [&](const auto& edge) {
     const Node& write = *key_.nodes[edge.first];

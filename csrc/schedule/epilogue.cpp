@@ -167,7 +167,9 @@ class EpilogueBuilder {
 }  // namespace
 
 Group with_epilogue(Node& call, const Demand& demand) {
-  if (call.epilogue_channels <= 1 || demand.store_everything) return group_of_one(call);
+  // A step with an epilogue stores only the call's first result.
+  if (call.epilogue_channels <= 1 || demand.store_everything || call.has_later_results())
+    return group_of_one(call);
   return EpilogueBuilder(call, demand).build();
 }
 

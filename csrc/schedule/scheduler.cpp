@@ -302,7 +302,7 @@ class Scheduler {
       Group group;
       if (node.in_flight) {
         runner_.await(node);
-      } else if (!pending_sources(node).empty()) {
+      } else if (node.has_pending_source()) {
         return;
       } else if (node.kind == NodeKind::kLibrary) {
         runner_.call_library(group_of_one(node));

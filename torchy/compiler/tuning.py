@@ -185,8 +185,9 @@ class Tuning:
         if not varying:  # A scatter of constants.
             return Stepping(self.lanes, 1, masked=False)
         cost = self._cost(varying)
-        copies = self._useful_copies(varying) // max(self._repeats(code[n]) for n in varying)
-        is_serial = self._longest_chain(varying, lambda item: 1) * _SERIAL_SHARE >= cost
+        chain = self._longest_chain(varying, lambda item: 1)
+        copies = self._useful_copies(varying, chain) // max(self._repeats(code[n]) for n in varying)
+        is_serial = chain * _SERIAL_SHARE >= cost
         budget = _CODE_BUDGET * (2 if is_serial else 1)
         copies = min(copies, budget // cost, LONGEST_STEP // self.lanes)
         copies = 1 << max(copies, 1).bit_length() - 1
@@ -197,11 +198,11 @@ class Tuning:
         masked = (large or (narrow and copies == 1)) and self._masks_are_cheap()
         return Stepping(self.lanes, copies, masked)
 
-    def _useful_copies(self, varying: list[int]) -> int:
+    def _useful_copies(self, varying: list[int], chain: int) -> int:
         """How many independent copies of an outer step it takes to hide latency."""
         description = self._description
         most = self._target.registers // 8
-        if description.wide or self._longest_chain(varying, lambda item: 1) >= _LONG_CHAIN:
+        if description.wide or chain >= _LONG_CHAIN:
             return most
         if any(map(self._is_nested_loop, varying)):
             return 2

@@ -25,6 +25,7 @@ namespace {
 
 struct Avx2 {
   using Vector = __m256;
+  using Doubles = __m256d;
   using Mask = __m256i;
   using Ints [[gnu::vector_size(32)]] = int32_t;
   static constexpr const char* kName = "AVX2";
@@ -42,6 +43,9 @@ struct Avx2 {
   static Vector load(const float* from, Mask mask) { return _mm256_maskload_ps(from, mask); }
   static void store(float* to, Vector value) { _mm256_storeu_ps(to, value); }
   static void store(float* to, Vector value, Mask mask) { _mm256_maskstore_ps(to, mask, value); }
+  static Doubles load(const double* from) { return _mm256_loadu_pd(from); }
+  static void store(double* to, Doubles value) { _mm256_storeu_pd(to, value); }
+  static Doubles load_widened(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
   static Vector load(const Float16* from) {
     return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from)));
   }

@@ -25,6 +25,7 @@ namespace {
 
 struct Avx512 {
   using Vector = __m512;
+  using Doubles = __m512d;
   using Mask = __mmask16;
   using Ints [[gnu::vector_size(64)]] = int32_t;
   static constexpr const char* kName = "AVX-512";
@@ -39,6 +40,11 @@ struct Avx512 {
   static Vector load(const float* from, Mask mask) { return _mm512_maskz_loadu_ps(mask, from); }
   static void store(float* to, Vector value) { _mm512_storeu_ps(to, value); }
   static void store(float* to, Vector value, Mask mask) { _mm512_mask_storeu_ps(to, mask, value); }
+  static Doubles load(const double* from) { return _mm512_loadu_pd(from); }
+  static void store(double* to, Doubles value) { _mm512_storeu_pd(to, value); }
+  static Doubles load_widened(const float* from) {
+    return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+  }
   static Vector load(const Float16* from) {
     const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));
     return _mm512_maskz_cvtph_ps(first_lanes(kLanes), halves);

@@ -5,6 +5,7 @@
 
 #include "cpu/microkernels/depthwise.h"
 #include "cpu/microkernels/maximum.h"
+#include "cpu/microkernels/norms.h"
 #include "cpu/microkernels/pack.h"
 #include "cpu/microkernels/random.h"
 #include "cpu/microkernels/sampling.h"
@@ -62,6 +63,8 @@ Microkernels instantiate() {
       .softmax = &softmax<Isa>,
       .divide = &divide<Isa>,
       .softmax_gradient = &softmax_gradient<Isa>,
+      .add_moments = &add_moments<Isa>,
+      .normalise = &normalise<Isa>,
       .filter = &filter<Isa>,
       .winograd_filters = &winograd_filters<Isa>,
       .winograd_input = &winograd_input<Isa>,

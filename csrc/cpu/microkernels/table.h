@@ -138,6 +138,21 @@ struct Volume {
 // In units of half the volume. With sides of up to 65,536, a voxel's number then fits an int32.
 constexpr float kFarthestSample = 16384;
 
+constexpr int kMomentStrands = 16;
+// For each column, the sum of its terms and of their squared distances from an origin.
+struct MomentSums {
+  const float* origins;
+  double* sums;
+  double* squares;
+};
+
+// For each channel: (value - mean) * scale + bias
+struct Normalisation {
+  const float* means;
+  const float* scales;
+  const float* biases;
+};
+
 constexpr int kTwisterWords = 624;
 // Box and Muller's transform turns this many uniform numbers at a time into normal ones.
 constexpr int kNormalBlock = 16;
@@ -188,6 +203,10 @@ struct Microkernels {
   // slopes = weights * (slopes - mean) * scale
   void (*softmax_gradient)(const float* weights, float* slopes, int64_t length, float mean,
                            float scale);
+  // The rows are contiguous, and are added from first to last.
+  void (*add_moments)(const Matrix& terms, int64_t rows, int64_t columns, const MomentSums& totals);
+  void (*normalise)(const float* values, int64_t rows, int64_t channels, const Normalisation& by,
+                    float* out);
   void (*filter)(const FilterTaps& taps, const float* input, int64_t length, float* out);
   // A tile's 16 points lie `stride` apart, with room for whole vectors. They are made from 9 taps
   // of `length` floats, or from 4 x 4 pixels, and give 2 x 2.

@@ -43,13 +43,16 @@ struct Routine {
   void (*run)(const Call& call);
 
   bool channels_last = false;  // Its images, as arguments and results, are dense and channels-last.
+  // Or they are dense in whichever layout they are found in, which does not change its bits.
+  bool either_layout = false;
   // Of a batch of its images, as a tensor of lower rank has no batch. 0 if it takes only batches.
   int image_rank = 4;
   Filters filters{};
   bool any_dtype = false;          // `supports` is asked about others than float32 too.
   bool needs_first_result = true;  // Without one ATen runs, so only an exact routine may.
   bool exact = false;  // It gives ATen's bits, so it need not be used for every call that it suits.
-  // The first result's innermost dimension, if it takes an epilogue. Negative counts from the end.
+  // The first result's channels, if it takes an epilogue. Negative counts from the end. The
+  // epilogue's columns are those where they are innermost, and otherwise the pixels of one.
   std::optional<int> channel_dim{};
   // Whether its bits are the same for any strides, so that it may read through a relayout.
   bool (*ignores_strides)(Arguments args) = nullptr;

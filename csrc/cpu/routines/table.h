@@ -18,6 +18,7 @@
   ROUTINE(kEmbeddingGradient)            \
   ROUTINE(kFilter)                       \
   ROUTINE(kGridSample)                   \
+  ROUTINE(kGroupNorm)                    \
   ROUTINE(kGroupedProduct)               \
   ROUTINE(kMaxPool)                      \
   ROUTINE(kMembership)                   \

@@ -16,12 +16,12 @@ using at::Tensor;
 MeanAndSquares moments_about_first(const Tensor& x, c10::IntArrayRef dims) {
   Tensor first = x;
   for (const int64_t dim : dims) first = first.narrow(dim, 0, 1);
-  first = first.to(c10::kDouble).nan_to_num(0, 0, 0);  // Or an infinite mean would be lost.
-  const Tensor distance = x.to(c10::kDouble).sub(first);
-  const Tensor sum = distance.sum(dims, /*keepdim=*/true);
-  const Tensor shift = sum.div(count_over(x, dims));
-  return {first.add(shift),
-          distance.pow(2).sum(dims, /*keepdim=*/true).sub(sum.mul(shift)).clamp_min(0)};
+  const int64_t count = count_over(x, dims);
+  const Tensor wide = x.to(c10::kDouble);
+  const Tensor sum = wide.sum(dims, /*keepdim=*/true);
+  const Tensor squares = wide.sub(first).pow(2).sum(dims, /*keepdim=*/true);
+  const Tensor distances = sum.sub(first.to(c10::kDouble).mul(count));
+  return {sum.div(count), squares.sub(distances.pow(2).div(count)).clamp_min(0)};
 }
 
 // One entry for each block along a dimension.

@@ -1,15 +1,19 @@
 // Softmax and the norm layers, forwards and backwards.
 #include <ATen/ops/empty.h>
+#include <c10/util/accumulate.h>
 
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
 #include "core/thread_state.h"
-#include "cost/fusion.h"
+#include "cpu/routines/table.h"
+#include "ops/capture.h"
+#include "ops/library_calls.h"
 #include "ops/recording.h"
 #include "ops/rewrites/decompose.h"
 #include "ops/rewrites/moments.h"
+#include "ops/strides.h"
 
 namespace torchy {
 namespace {
@@ -28,6 +32,8 @@ bool all_match(const Tensor& x, c10::IntArrayRef sizes, std::initializer_list<Te
   });
 }
 
+bool is_dense(const Tensor& tensor) { return !tensor.defined() || tensor.is_contiguous(); }
+
 Dims dims_between(int64_t first, int64_t end) {
   Dims dims(end - first);
   std::iota(dims.begin(), dims.end(), first);
@@ -42,25 +48,17 @@ Tensor average(const Tensor& x, c10::IntArrayRef dims) {
 
 struct Moments {
   Tensor mean;
-  Tensor centred;
   Tensor variance;
-  Tensor inverse_deviation;
-
-  // Passes over a short row read memory only once anyway.
-  Moments(const Tensor& x, c10::IntArrayRef dims, double epsilon, bool short_rows = false) {
-    if (short_rows || x.numel() < kLargeForOnePass) {
-      mean = centre_of(x, dims);
-      centred = x.sub(mean);
-      variance = average(centred.pow(2), dims);
-    } else {
-      const MeanAndSquares wide = moments_of(x, dims);
-      mean = wide.mean.to(x.scalar_type());
-      centred = x.sub(mean);
-      variance = wide.squares.div(count_over(x, dims)).to(x.scalar_type());
-    }
-    inverse_deviation = variance.add(epsilon).rsqrt();
-  }
 };
+
+Moments batch_moments(const Tensor& x, c10::IntArrayRef dims) {
+  if (x.numel() < kLargeForOnePass) {
+    const Tensor mean = centre_of(x, dims);
+    return {mean, average(x.sub(mean).pow(2), dims)};
+  }
+  const MeanAndSquares wide = moments_of(x, dims);
+  return {wide.mean.to(x.scalar_type()), wide.squares.div(count_over(x, dims)).to(x.scalar_type())};
+}
 
 Tensor affine(Tensor x, const Tensor& scale, const Tensor& shift) {
   if (scale.defined()) x = x.mul(scale);
@@ -95,12 +93,13 @@ Results softmax_backward(Arguments args) {
   return {contiguous(grad.sub(grad.mul(output).sum(dim, /*keepdim=*/true)).mul(output))};
 }
 
-// The first of the trailing dimensions that have the normalised shape, or -1.
+// The first of the trailing dimensions that have the normalised shape, or -1 to leave it to ATen.
 int64_t first_normalised_dim(const Tensor& x, const c10::IValue& shape) {
   if (!shape.isIntList()) return -1;
   const auto sizes = shape.toDimVector();
   const int64_t first = x.dim() - static_cast<int64_t>(sizes.size());
-  return !sizes.empty() && first >= 0 && x.sizes().slice(first).equals(sizes) ? first : -1;
+  const bool matches = !sizes.empty() && first >= 0 && x.sizes().slice(first).equals(sizes);
+  return matches && c10::multiply_integers(sizes) <= kLongestLayerNormRow ? first : -1;
 }
 
 // (input, normalized_shape, weight, bias, eps)
@@ -112,14 +111,15 @@ Results layer_norm(Arguments args) {
   if (!x.is_floating_point() || first < 0 || !all_match(x, x.sizes().slice(first), {weight, bias}))
     return {};
   const Dims row = dims_between(first, x.dim());
-  const Moments moments(widened(x), row, args[4].toDouble(),
-                        count_over(x, row) <= kMaxMultiPassRow);
-  const Tensor result =
-      affine(moments.centred.mul(moments.inverse_deviation), widened(weight), widened(bias));
+  const Tensor wide = widened(x);
+  const Tensor mean = centre_of(wide, row);
+  const Tensor centred = wide.sub(mean);
+  const Tensor inverse_deviation = average(centred.pow(2), row).add(args[4].toDouble()).rsqrt();
+  const Tensor result = affine(centred.mul(inverse_deviation), widened(weight), widened(bias));
   const auto finished = [&](const Tensor& tensor) {
     return contiguous(tensor.to(x.scalar_type()));
   };
-  return {finished(result), finished(moments.mean), finished(moments.inverse_deviation)};
+  return {finished(result), finished(mean), finished(inverse_deviation)};
 }
 
 // The gradient for the input of a normalisation, before it is scaled by the inverse deviation.
@@ -242,11 +242,8 @@ Results batch_norm(Arguments args) {
                               optional_tensor(args[3]), optional_tensor(args[4])};
   const auto& [weight, bias, running_mean, running_variance] = statistics;
   const auto channels = Channels::of(x);
-  const auto dense = [](const Tensor& tensor) {
-    return !tensor.defined() || tensor.is_contiguous();
-  };
   if (!channels || !all_match(x, channels->count, {weight, bias, running_mean, running_variance}) ||
-      !std::ranges::all_of(statistics, dense) ||
+      !std::ranges::all_of(statistics, is_dense) ||
       running_mean.defined() != running_variance.defined()) {
     return {};
   }
@@ -258,18 +255,18 @@ Results batch_norm(Arguments args) {
   }
   const int64_t samples = x.numel() / channels->count;
   if (samples < 2 || !(epsilon > 0)) return {};
-  const Moments moments(x, channels->others, epsilon);
+  const auto [mean, variance] = batch_moments(x, channels->others);
+  const Tensor inverse_deviation = variance.add(epsilon).rsqrt();
   if (running_mean.defined()) {
     const double momentum = args[6].toDouble();
     const double unbiased = static_cast<double>(samples) / static_cast<double>(samples - 1);
-    running_mean.mul_(1 - momentum).add_(moments.mean.view(-1), momentum);
-    running_variance.mul_(1 - momentum).add_(moments.variance.view(-1), momentum * unbiased);
+    running_mean.mul_(1 - momentum).add_(mean.view(-1), momentum);
+    running_variance.mul_(1 - momentum).add_(variance.view(-1), momentum * unbiased);
   }
-  const Tensor scale = affine(moments.inverse_deviation, channels->spread(weight), {});
+  const Tensor scale = affine(inverse_deviation, channels->spread(weight), {});
   // Centred again, so that the variance's pass does not store what this one recomputes for free.
-  const Tensor result = affine(x.sub(moments.mean), scale, channels->spread(bias));
-  return {in_format(result, channels->format), moments.mean.view(-1),
-          moments.inverse_deviation.view(-1)};
+  const Tensor result = affine(x.sub(mean), scale, channels->spread(bias));
+  return {in_format(result, channels->format), mean.view(-1), inverse_deviation.view(-1)};
 }
 
 // (grad_out, input, weight, running_mean, running_var, save_mean, save_invstd, train, eps,
@@ -306,41 +303,55 @@ Results batch_norm_backward(Arguments args) {
 }
 
 // (input, weight, bias, N, C, HxW, group, eps)
-Results group_norm(Arguments args) {
-  const Tensor& x = args[0].toTensor();
-  const Tensor weight = optional_tensor(args[1]);
-  const Tensor bias = optional_tensor(args[2]);
-  const auto channels = Channels::of(x);
-  if (!channels || !std::ranges::all_of(args.subspan(3, 4), &c10::IValue::isInt)) return {};
-  const int64_t batch = x.size(0);
-  const int64_t groups = args[6].toInt();
-  if (args[3].toInt() != batch || args[4].toInt() != channels->count ||
-      args[5].toInt() != x.numel() / batch / channels->count || groups <= 0 ||
-      channels->count % groups != 0 || !all_match(x, channels->count, {weight, bias})) {
-    return {};
-  }
-  const int64_t members = channels->count / groups;
-  const Moments moments(x.view({batch, groups, members, -1}), {2, 3}, args[7].toDouble());
-  Dims sizes = channels->sizes;
-  sizes[0] = batch;
-  const auto by_channel = [&](const Tensor& values) {
-    return values.expand({batch, groups, members, 1}).reshape(sizes);
-  };
-  const Tensor scale = affine(by_channel(moments.inverse_deviation), channels->spread(weight), {});
-  const Tensor result = affine(x.sub(by_channel(moments.mean)), scale, channels->spread(bias));
-  return {in_format(result, channels->format), contiguous(moments.mean.view({batch, groups})),
-          contiguous(moments.inverse_deviation.view({batch, groups}))};
+bool is_plain_group_norm(const Call& call) {
+  const Tensor& x = call.tensor(0);
+  const Tensor weight = optional_tensor(call.args[1]);
+  const Tensor bias = optional_tensor(call.args[2]);
+  if (!Channels::of(x) || x.numel() == 0 ||
+      !std::ranges::all_of(call.args.subspan(3, 4), &c10::IValue::isInt))
+    return false;
+  const int64_t groups = call.args[6].toInt();
+  return call.args[3].toInt() == x.size(0) && call.args[4].toInt() == x.size(1) &&
+         call.args[5].toInt() == x.numel() / x.size(0) / x.size(1) && groups > 0 &&
+         x.size(1) % groups == 0 && all_match(x, x.size(1), {weight, bias}) && is_dense(weight) &&
+         is_dense(bias);
 }
 
-bool is_large_for_groups(const Operands& operands) {
-  return is_large_group_norm(operands.tensors.front().impl->dtype().toScalarType(),
-                             operands.most_elements());
+bool record_group_norm(const Call& call) {
+  const Tensor& x = call.tensor(0);
+  if (!is_plain_group_norm(call)) return record_learnt_call(call, run_now);
+  const c10::ScalarType dtype = x.scalar_type();
+  const bool own = dtype == c10::kFloat && uses_own_arithmetic(x.numel() >= kLargeImageNorm) &&
+                   may_use(cpu::kGroupNorm, call);
+  const Layout images{dtype, 0, Dims(x.sizes()),
+                      strides_in_format(x.sizes(), x.suggest_memory_format())};
+  const int64_t groups = call.args[6].toInt();
+  const Layout statistics{dtype, 0, {x.size(0), groups}, {groups, 1}};
+  Results results;
+  {
+    const Recording recording(/*allocating=*/true);
+    if (!all_readable(call)) return false;
+    results = append_library_call(call, {images, statistics, statistics},
+                                  own ? &cpu::kGroupNorm : nullptr);
+  }
+  return call.finish(results);
+}
+
+bool is_large_batch(const c10::TensorImpl& x) {
+  const bool fills_lanes = x.dim() > 2 && x.strides()[1] == 1 && x.size(1) >= kChannelsToFillLanes;
+  return is_large_batch_norm(x.dtype().toScalarType(), x.numel(), fills_lanes);
+}
+
+// (grad_out, input, ...)
+bool is_large_batch_gradient(const Operands& operands) {
+  return operands.tensors.size() > 1 && is_large_batch(*operands.tensors[1].impl);
 }
 
 // It updates its arguments, so a call that is not decomposed runs now.
 bool record_batch_norm(const Call& call) {
-  const int64_t least = call.args[5].toBool() ? kLargeImageNorm : kLargeFixedNorm;
-  return uses_own_arithmetic(call.tensor(0).numel() >= least) && record_parts(call, batch_norm);
+  const Tensor& x = call.tensor(0);
+  const bool large = call.args[5].toBool() ? is_large_batch(*x.unsafeGetTensorImpl()) : x.numel() >= kLargeFixedNorm;
+  return uses_own_arithmetic(large) && record_parts(call, batch_norm);
 }
 
 }  // namespace
@@ -348,20 +359,21 @@ bool record_batch_norm(const Call& call) {
 void add_normalisation_decompositions(Handlers& handlers) {
   handlers["_softmax"] = decomposed(softmax<false>, at_least<kLargeSoftmax>);
   handlers["_log_softmax"] = decomposed(softmax<true>, at_least<kLargeSoftmax>);
-  handlers["_softmax_backward_data"] = decomposed(softmax_backward<false>, at_least<kLargeSoftmax>);
+  handlers["_softmax_backward_data"] =
+      decomposed(softmax_backward<false>, at_least<kLargeSoftmaxGradient>);
   handlers["_log_softmax_backward_data"] =
       decomposed(softmax_backward<true>, at_least<kLargeSoftmax>);
   handlers["native_layer_norm"] = decomposed(layer_norm, at_least<kLargeLayerNorm>);
   handlers["native_layer_norm_backward"] =
       decomposed(layer_norm_backward, at_least<kLargeLayerNorm>);
-  handlers["native_group_norm"] = decomposed(group_norm, is_large_for_groups);
+  handlers["native_group_norm"] = {record_group_norm, at_least<kLargeImageNorm>};
   handlers["native_batch_norm"] = {record_batch_norm, at_least<kLargeFixedNorm>};
   handlers["native_batch_norm"].also_writes = [](size_t argument,
                                                  std::span<const c10::IValue> args) {
     return (argument == 3 || argument == 4) && args[5].toBool();  // The running statistics.
   };
   handlers["native_batch_norm_backward"] =
-      decomposed(batch_norm_backward, at_least<kLargeImageNorm>);
+      decomposed(batch_norm_backward, is_large_batch_gradient);
 }
 
 }  // namespace torchy
