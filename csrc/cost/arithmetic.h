@@ -36,6 +36,10 @@ bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elem
 constexpr int64_t kLargeDotProduct = 262144;
 constexpr int64_t kLargeSoftmax = 65536;
 constexpr int64_t kLargeSoftmaxGradient = 524288;
+// ATen takes up to ten times as long over rows that do not fill a vector.
+constexpr bool is_large_softmax(int64_t elements, int64_t row, int64_t usual) {
+  return elements >= (row < 16 ? 8192 : usual);
+}
 constexpr int64_t kLargeLayerNorm = 262144;
 // Over a longer row, three passes lose to ATen's two.
 constexpr int64_t kLongestLayerNormRow = 16384;
@@ -44,7 +48,8 @@ constexpr int64_t kLargeImageNorm = 65536;
 // From here on a second pass for batch norm's variance costs more than taking its moments in
 // float64.
 constexpr int64_t kLargeForOnePass = int64_t{1} << 22;
-// In channels-last ATen's kernel is vectorised, and only float32 that stays in the cache gains on it.
+// In channels-last ATen's kernel is vectorised, and only float32 that stays in the cache gains on
+// it.
 constexpr bool is_large_batch_norm(c10::ScalarType dtype, int64_t elements, bool channels_last) {
   if (!channels_last) return elements >= kLargeImageNorm;
   return dtype == c10::kFloat && elements >= kLargeLayerNorm && elements < kLargeForOnePass;

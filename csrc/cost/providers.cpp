@@ -57,13 +57,16 @@ bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k) {
 
 bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_native(dtype); }
 
-// With more, ATen is faster on sorted values, whose branches are predicted. float32 has a routine.
-bool searches_by_gathers(int64_t boundaries) { return boundaries <= 15; }
+// With more, float32's routine is faster, and so is ATen with AVX2 if the values are sorted.
+bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries) {
+  return boundaries <= (dtype == c10::kFloat ? 15 : 1023);
+}
 
 // Each channel finds its voxels anew. A routine interpolates float32 on a dense grid.
 bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool nearest,
                         bool dense_grid) {
-  if (axes == 2) return nearest && channels == 1;  // ATen's kernel for images is vectorised.
+  // ATen's kernel for images is vectorised, which pays less in float64.
+  if (axes == 2) return channels == 1 && (nearest || dtype == c10::kDouble);
   if (nearest) return dtype == c10::kFloat || channels <= 2;
   return channels <= 4 && (dtype != c10::kFloat || !dense_grid);
 }

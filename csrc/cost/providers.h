@@ -37,7 +37,7 @@ bool widens_convolution(c10::ScalarType dtype);
 // Until they are compiled the gathers are slower, so they need many values or points to repay that.
 constexpr int64_t kLargeSearch = 262144;
 constexpr int64_t kLargeSampling = 32768;
-bool searches_by_gathers(int64_t boundaries);
+bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries);
 bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool nearest,
                         bool dense_grid);
 bool scatters_bags(c10::ScalarType dtype, bool padded);

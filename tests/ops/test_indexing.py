@@ -377,9 +377,39 @@ def test_labels_are_sampled_by_gathers(dtype, sides, align_corners, gathers, pad
     assert ("decomposition" in counters["rewrites"]) == gathers
 
 
+@needs_routines
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize(("sides", "align_corners"), [((11, 21), True), ((8, 32), False)])
+def test_a_float64_field_is_interpolated_by_gathers(sides, align_corners, padding, auto):
+    def program():
+        grid = (picks(2, 2, 150, 131, low=-100, high=100).double() / 80).movedim(1, -1)
+        strays = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 3e9, 2.0**51])
+        grid[0, 0, :7, 1] = grid[1, 1, :7, 0] = strays
+        field = rand(2, 1, *sides).double()
+        field[0, 0, 0, 0] = torch.inf
+        start_counting()
+        return F.grid_sample(field, grid, "bilinear", padding, align_corners)
+
+    counters = assert_like_eager(program, auto, tolerance=1e-14)
+    assert counters["rewrites"]["decomposition"] >= 1
+
+
+@pytest.mark.parametrize("right", [False, True])
+@pytest.mark.parametrize("length", [16, 100, 1023])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64])
+def test_a_long_search_is_gathers(dtype, length, right, auto):
+    def program():
+        edges = picks(length, low=-400, high=400).to(dtype).sort().values
+        values = picks(270001, low=-500, high=500).to(dtype)
+        start_counting()
+        return torch.bucketize(values, edges, right=right)
+
+    assert assert_like_eager(program, auto, exact=True)["rewrites"]["decomposition"] >= 1
+
+
 def test_gathers_are_not_taken_where_they_lose(auto):
     def program():
-        values, boundaries = rand(270000).double(), rand(16).double().sort().values
+        values, boundaries = rand(270000).double(), rand(1024).double().sort().values
         volume, grid = rand(1, 3, 5, 8, 11).double(), rand(1, 40, 30, 31, 3).double()
         start_counting()
         places = torch.bucketize(values, boundaries)

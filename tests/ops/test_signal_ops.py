@@ -214,6 +214,32 @@ def test_a_large_norm_keeps_an_infinite_mean(place, auto):
     assert running_statistics(x)[0][0] == torch.inf
 
 
+def test_a_mean_survives_huge_first_elements_that_cancel(auto):
+    x = torch.full((2, 2, 1024, 1024), 3.0)
+    x[0, 0, 0, :2] = torch.tensor([1e17, -1e17])
+    assert running_statistics(x)[0][0].item() == pytest.approx(0.3, rel=1e-4)
+    assert torch.var_mean(x, (0, 2, 3))[1][0].item() == pytest.approx(3, rel=1e-4)
+
+
+def test_moments_over_several_lines_read_their_input_once(jit):
+    x = rand(8, 16, 40, 40).clone()
+    torchy.flush()
+    with torch.profiler.profile() as profile:
+        torchy.flush(*torch.var_mean(x, (0, 2, 3)))
+    first = next(event.name for event in profile.events() if "::kernel" in event.name)
+    assert first.split().count("sum") == 2
+
+
+@pytest.mark.parametrize("side", [2, 4, 7, 8])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_small_images_are_summed_over_the_batch_first(dtype, side, auto):
+    def program():
+        x = rand(67, 131, side, side).to(dtype)
+        return x.sum((0, 2, 3)), x.mean((0, 3), keepdim=True), torch.var_mean(x, (0, 2, 3))
+
+    assert_like_eager(program, auto)
+
+
 @pytest.mark.parametrize(("level", "spread"), [(1e180, 1e165), (0, 1e307)])
 def test_a_pooled_variance_overflows_to_infinity(level, spread, auto):
     x = rand(2, 2, 1024, 1024).double() * spread + level

@@ -93,6 +93,12 @@ Results softmax_backward(Arguments args) {
   return {contiguous(grad.sub(grad.mul(output).sum(dim, /*keepdim=*/true)).mul(output))};
 }
 
+template <int64_t kElements>
+bool is_large_by_rows(const Operands& operands) {
+  const c10::IntArrayRef sizes = operands.tensors.front().impl->sizes();
+  return !sizes.empty() && is_large_softmax(operands.most_elements(), sizes.back(), kElements);
+}
+
 // The first of the trailing dimensions that have the normalised shape, or -1 to leave it to ATen.
 int64_t first_normalised_dim(const Tensor& x, const c10::IValue& shape) {
   if (!shape.isIntList()) return -1;
@@ -350,19 +356,20 @@ bool is_large_batch_gradient(const Operands& operands) {
 // It updates its arguments, so a call that is not decomposed runs now.
 bool record_batch_norm(const Call& call) {
   const Tensor& x = call.tensor(0);
-  const bool large = call.args[5].toBool() ? is_large_batch(*x.unsafeGetTensorImpl()) : x.numel() >= kLargeFixedNorm;
+  const bool large = call.args[5].toBool() ? is_large_batch(*x.unsafeGetTensorImpl())
+                                           : x.numel() >= kLargeFixedNorm;
   return uses_own_arithmetic(large) && record_parts(call, batch_norm);
 }
 
 }  // namespace
 
 void add_normalisation_decompositions(Handlers& handlers) {
-  handlers["_softmax"] = decomposed(softmax<false>, at_least<kLargeSoftmax>);
-  handlers["_log_softmax"] = decomposed(softmax<true>, at_least<kLargeSoftmax>);
+  handlers["_softmax"] = decomposed(softmax<false>, is_large_by_rows<kLargeSoftmax>);
+  handlers["_log_softmax"] = decomposed(softmax<true>, is_large_by_rows<kLargeSoftmax>);
   handlers["_softmax_backward_data"] =
-      decomposed(softmax_backward<false>, at_least<kLargeSoftmaxGradient>);
+      decomposed(softmax_backward<false>, is_large_by_rows<kLargeSoftmaxGradient>);
   handlers["_log_softmax_backward_data"] =
-      decomposed(softmax_backward<true>, at_least<kLargeSoftmax>);
+      decomposed(softmax_backward<true>, is_large_by_rows<kLargeSoftmax>);
   handlers["native_layer_norm"] = decomposed(layer_norm, at_least<kLargeLayerNorm>);
   handlers["native_layer_norm_backward"] =
       decomposed(layer_norm_backward, at_least<kLargeLayerNorm>);
@@ -372,8 +379,7 @@ void add_normalisation_decompositions(Handlers& handlers) {
                                                  std::span<const c10::IValue> args) {
     return (argument == 3 || argument == 4) && args[5].toBool();  // The running statistics.
   };
-  handlers["native_batch_norm_backward"] =
-      decomposed(batch_norm_backward, is_large_batch_gradient);
+  handlers["native_batch_norm_backward"] = decomposed(batch_norm_backward, is_large_batch_gradient);
 }
 
 }  // namespace torchy

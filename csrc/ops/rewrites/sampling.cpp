@@ -78,7 +78,9 @@ Results gathered_samples(Arguments args) {
     const Tensor index = place.clamp(0, voxels.size(2) - 1).to(c10::kLong);
     const Tensor voxel = table.gather(-1, index.expand(sizes));
     if (!weight.defined()) return {contiguous(voxel.where(inside, 0))};
-    const Tensor term = voxel.mul(weight).where(inside, 0);
+    // In an image, a weight that is NaN counts outside too.
+    const Tensor term =
+        sizes.size() == 4 ? voxel.where(inside, 0).mul(weight) : voxel.mul(weight).where(inside, 0);
     total = total.defined() ? total.add(term) : term.add(0);  // ATen's sum is never -0.
   }
   return {contiguous(total)};
@@ -163,7 +165,7 @@ bool record_grid_sample_gradient(const Call& call) {
 }  // namespace
 
 void add_sampling_decompositions(Handlers& handlers) {
-  handlers["grid_sampler_2d"] = gathering<2>(record_grid_sample);
+  handlers["grid_sampler_2d"] = {gathering<2>(record_grid_sample), at_least<kLargeSampling>};
   handlers["grid_sampler_2d_backward"] = record_grid_sample_gradient;
   Handler::Record& volumes = handlers["grid_sampler_3d"].record;
   volumes = gathering<3>(volumes);

@@ -26,7 +26,7 @@ Results binary_search(Arguments args) {
   };
   if (boundaries.dim() == 0 || values.dim() == 0 ||
       (boundaries.dim() > 1 && (kBoundaries == 1 || leading(boundaries) != leading(values))) ||
-      !searches_by_gathers(boundaries.size(-1)))
+      !searches_by_gathers(values.scalar_type(), boundaries.size(-1)))
     return {};
   const bool right = cpu::searches_from_right(args);
   if (args.size() > 4 && args[4].isString() && args[4].toStringView() != (right ? "right" : "left"))
