@@ -37,8 +37,8 @@ constexpr int64_t kLargeDotProduct = 262144;
 constexpr int64_t kLargeSoftmax = 65536;
 constexpr int64_t kLargeSoftmaxGradient = 524288;
 // ATen takes up to ten times as long over rows that do not fill a vector.
-constexpr bool is_large_softmax(int64_t elements, int64_t row, int64_t usual) {
-  return elements >= (row < 16 ? 8192 : usual);
+constexpr bool is_large_in_short_rows(int64_t elements, int64_t row) {
+  return row < 16 && elements >= 8192;
 }
 constexpr int64_t kLargeLayerNorm = 262144;
 // Over a longer row, three passes lose to ATen's two.

@@ -230,6 +230,12 @@ def test_moments_over_several_lines_read_their_input_once(jit):
     assert first.split().count("sum") == 2
 
 
+@pytest.mark.parametrize(("dim", "decomposed"), [(-1, True), (3, True), (1, False)])
+def test_a_small_softmax_is_fused_only_along_short_rows(dim, decomposed, auto):
+    counters = assert_like_eager(lambda: rand(8, 21, 8, 8).softmax(dim), auto, deferred=0)
+    assert ("decomposition" in counters["rewrites"]) == decomposed
+
+
 @pytest.mark.parametrize("side", [2, 4, 7, 8])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_small_images_are_summed_over_the_batch_first(dtype, side, auto):

@@ -45,7 +45,10 @@ struct Avx2 {
   static void store(float* to, Vector value, Mask mask) { _mm256_maskstore_ps(to, mask, value); }
   static Doubles load(const double* from) { return _mm256_loadu_pd(from); }
   static void store(double* to, Doubles value) { _mm256_storeu_pd(to, value); }
-  static Doubles load_widened(const float* from) { return _mm256_cvtps_pd(_mm_loadu_ps(from)); }
+  static Doubles widen(Vector value, int half) {
+    return _mm256_cvtps_pd(half == 0 ? _mm256_castps256_ps128(value)
+                                     : _mm256_extractf128_ps(value, 1));
+  }
   static Vector load(const Float16* from) {
     return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i_u*>(from)));
   }

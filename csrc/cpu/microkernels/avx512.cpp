@@ -42,8 +42,11 @@ struct Avx512 {
   static void store(float* to, Vector value, Mask mask) { _mm512_mask_storeu_ps(to, mask, value); }
   static Doubles load(const double* from) { return _mm512_loadu_pd(from); }
   static void store(double* to, Doubles value) { _mm512_storeu_pd(to, value); }
-  static Doubles load_widened(const float* from) {
-    return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+  static Doubles widen(Vector value, int half) {
+    const __m512d bits = _mm512_castps_pd(value);
+    const __m256d part = half == 0 ? _mm512_maskz_extractf64x4_pd(0xf, bits, 0)
+                                   : _mm512_maskz_extractf64x4_pd(0xf, bits, 1);
+    return _mm512_maskz_cvtps_pd(0xff, _mm256_castpd_ps(part));
   }
   static Vector load(const Float16* from) {
     const __m256i halves = _mm256_loadu_si256(reinterpret_cast<const __m256i_u*>(from));

@@ -1,72 +1,91 @@
 // The two passes of a norm layer.
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/microkernels/vector.h"
 
 namespace torchy::cpu {
 
+// A block is summed in float32, as distances from its first row. That is at most four deviations
+// from the block's mean, so little cancels when the sums move to the origins in float64.
 template <class Isa>
-void add_moments(const Matrix& terms, int64_t rows, int64_t columns, const MomentSums& totals) {
-  constexpr int kLanes = Isa::kLanes / 2;
-  constexpr int kVectors = kMomentStrands / kLanes;
-  using Doubles = typename Isa::Doubles;
-  int64_t column = 0;
-  for (; column + kMomentStrands <= columns; column += kMomentStrands) {
-    Doubles origins[kVectors];
-    Doubles sums[kVectors];
-    Doubles squares[kVectors];
-    TORCHY_UNROLL
-    for (int at = 0; at < kVectors; ++at) {
-      origins[at] = Isa::load_widened(totals.origins + column + at * kLanes);
-      sums[at] = Isa::load(totals.sums + column + at * kLanes);
-      squares[at] = Isa::load(totals.squares + column + at * kLanes);
-    }
-    for (int64_t row = 0; row < rows; ++row) {
-      const float* values = terms.data + row * terms.row_stride + column;
-      TORCHY_UNROLL
-      for (int at = 0; at < kVectors; ++at) {
-        const Doubles term = Isa::load_widened(values + at * kLanes);
-        const Doubles distance = term - origins[at];
-        sums[at] += term;
-        squares[at] += distance * distance;
-      }
-    }
-    TORCHY_UNROLL
-    for (int at = 0; at < kVectors; ++at) {
-      Isa::store(totals.sums + column + at * kLanes, sums[at]);
-      Isa::store(totals.squares + column + at * kLanes, squares[at]);
-    }
+TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, int64_t lanes,
+                             MomentSums totals) {
+  const auto first = load_lanes<Isa>(terms, lanes);
+  auto distances = Isa::splat(0);
+  auto squares = Isa::splat(0);
+  TORCHY_UNROLL
+  for (int64_t row = 1; row < rows; ++row) {
+    const auto distance = load_lanes<Isa>(terms + row * stride, lanes) - first;
+    distances += distance;
+    squares = Isa::fma(distance, distance, squares);
   }
-  for (; column < columns; ++column) {
-    for (int64_t row = 0; row < rows; ++row) {
-      const double term = broadcast<Isa>(terms.data + row * terms.row_stride + column)[0];
-      const double distance = term - totals.origins[column];
-      totals.sums[column] += term;
-      totals.squares[column] += distance * distance;
-    }
+  const auto count = static_cast<double>(rows);
+  const auto origins = load_lanes<Isa>(totals.origins, lanes);
+  TORCHY_UNROLL
+  for (int half = 0; half < 2; ++half) {
+    const int at = half * Isa::kLanes / 2;
+    const auto start = Isa::widen(first, half);
+    const auto rest = Isa::widen(distances, half);
+    const auto shift = start - Isa::widen(origins, half);
+    Isa::store(totals.sums + at, Isa::load(totals.sums + at) + (start * count + rest));
+    Isa::store(totals.squares + at,
+               Isa::load(totals.squares + at) +
+                   (Isa::widen(squares, half) + shift * (shift * count + (rest + rest))));
   }
 }
 
 template <class Isa>
-void normalise(const float* values, int64_t rows, int64_t channels, const Normalisation& by,
-               float* out) {
-  const auto apply = [&](int64_t at, int64_t lanes, auto mean, auto scale, auto bias) {
-    store_lanes<Isa>(out + at, Isa::fma(load_lanes<Isa>(values + at, lanes) - mean, scale, bias),
-                     lanes);
-  };
+void add_moments(const float* terms, int64_t stride, int64_t rows, int64_t columns, int64_t ahead,
+                 MomentSums totals) {
+  constexpr int64_t kLine = 16;
+  for (int64_t row = 0; row < rows; row += kMomentBlock) {
+    for (int64_t at = 0; ahead > 0 && at < kMomentBlock * stride; at += kLine)
+      prefetch_to_l2(address_of(terms, row * stride + ahead + at));
+    for (int64_t column = 0; column < columns; column += Isa::kLanes) {
+      const float* block = terms + row * stride + column;
+      const MomentSums own{totals.origins + column, totals.sums + column, totals.squares + column};
+      if (rows - row >= kMomentBlock && columns - column >= Isa::kLanes) {
+        add_block<Isa>(block, stride, kMomentBlock, Isa::kLanes, own);
+      } else {
+        add_block<Isa>(block, stride, std::min(rows - row, kMomentBlock), columns - column, own);
+      }
+    }
+  }
+}
+
+// Each of `rows` vectors that lie `stride` apart.
+template <class Isa>
+TORCHY_INLINE void normalise_rows(const float* values, int64_t stride, int64_t rows, int64_t lanes,
+                                  const typename Isa::Vector (&by)[3], float* out) {
+  for (int64_t at = 0; at < rows * stride; at += stride) {
+    const auto centred = load_lanes<Isa>(values + at, lanes) - by[0];
+    store_lanes<Isa>(out + at, Isa::fma(centred, by[1], by[2]), lanes);
+  }
+}
+
+template <class Isa>
+void normalise(const float* values, int64_t rows, int64_t channels, Normalisation by, float* out) {
   if (channels == 1) {
-    const auto mean = broadcast<Isa>(by.means);
-    const auto scale = broadcast<Isa>(by.scales);
-    const auto bias = broadcast<Isa>(by.biases);
-    for (int64_t at = 0; at < rows; at += Isa::kLanes) apply(at, rows - at, mean, scale, bias);
+    const typename Isa::Vector all[] = {broadcast<Isa>(by.means), broadcast<Isa>(by.scales),
+                                        broadcast<Isa>(by.biases)};
+    const int64_t whole = rows / Isa::kLanes * Isa::kLanes;
+    normalise_rows<Isa>(values, Isa::kLanes, rows / Isa::kLanes, Isa::kLanes, all, out);
+    if (whole < rows) normalise_rows<Isa>(values + whole, 1, 1, rows - whole, all, out + whole);
     return;
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t at = 0; at < channels; at += Isa::kLanes) {
-      const int64_t lanes = channels - at;
-      apply(row * channels + at, lanes, load_lanes<Isa>(by.means + at, lanes),
-            load_lanes<Isa>(by.scales + at, lanes), load_lanes<Isa>(by.biases + at, lanes));
-    }
+  const int64_t whole = channels / Isa::kLanes * Isa::kLanes;
+  for (int64_t start = 0; start < rows * channels; start += channels) {
+    const auto apply = [&](int64_t at, int64_t lanes) {
+      normalise_rows<Isa>(
+          values + start + at, 1, 1, lanes,
+          {load_lanes<Isa>(by.means + at, lanes), load_lanes<Isa>(by.scales + at, lanes),
+           load_lanes<Isa>(by.biases + at, lanes)},
+          out + start + at);
+    };
+    for (int64_t at = 0; at < whole; at += Isa::kLanes) apply(at, Isa::kLanes);
+    if (whole < channels) apply(whole, channels - whole);
   }
 }
 

@@ -138,8 +138,9 @@ struct Volume {
 // In units of half the volume. With sides of up to 65,536, a voxel's number then fits an int32.
 constexpr float kFarthestSample = 16384;
 
-constexpr int kMomentStrands = 16;
-// For each column, the sum of its terms and of their squared distances from an origin.
+constexpr int64_t kMomentBlock = 16;  // Rows.
+// For each column, the sum of its terms and of their squared distances from an origin. They
+// have room for whole vectors.
 struct MomentSums {
   const float* origins;
   double* sums;
@@ -203,9 +204,10 @@ struct Microkernels {
   // slopes = weights * (slopes - mean) * scale
   void (*softmax_gradient)(const float* weights, float* slopes, int64_t length, float mean,
                            float scale);
-  // The rows are contiguous, and are added from first to last.
-  void (*add_moments)(const Matrix& terms, int64_t rows, int64_t columns, const MomentSums& totals);
-  void (*normalise)(const float* values, int64_t rows, int64_t channels, const Normalisation& by,
+  // It prefetches `ahead` elements on, unless that is 0.
+  void (*add_moments)(const float* terms, int64_t stride, int64_t rows, int64_t columns,
+                      int64_t ahead, MomentSums totals);
+  void (*normalise)(const float* values, int64_t rows, int64_t channels, Normalisation by,
                     float* out);
   void (*filter)(const FilterTaps& taps, const float* input, int64_t length, float* out);
   // A tile's 16 points lie `stride` apart, with room for whole vectors. They are made from 9 taps

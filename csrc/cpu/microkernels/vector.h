@@ -3,7 +3,7 @@
 //   kName                     for people
 //   Vector, Mask, kLanes      a register of floats, and a choice of its lanes
 //   Ints                      a register of int32, with the compiler's operators
-//   Doubles, load_widened     a register of doubles, which is loaded and stored, or made of floats
+//   Doubles, widen(a, half)   a register of doubles: loaded and stored, or made from half of `a`
 //   gather(base, at, mask)    zeros where the mask, an Ints, is 0
 //   kMaxStrips, kMaxRows      the tiles whose sums fit in its registers
 //   kDepth                    the terms that a tile sums at once

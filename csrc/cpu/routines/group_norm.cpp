@@ -1,10 +1,13 @@
-// Group norm, with the same bits whether the channels come first or last. Pixel p of a channel
-// goes to that channel's strand p mod 16. A group adds up each strand over its channels, and then
-// the strands.
+// Group norm, with the same bits whether the channels come first or last. The pixels are cut into
+// parts, and pixel p of a part goes to its channel's strand p mod 16. A group adds up each strand
+// over its channels, then the strands, and then the parts.
+#include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <vector>
 
+#include "cpu/library/scratch.h"
 #include "cpu/library/work.h"
 #include "cpu/routines/operands.h"
 
@@ -13,13 +16,22 @@ namespace {
 
 // With fewer, adding up the strands costs more than the routine gains.
 constexpr int64_t kFewestPixels = 256;
-// Rows that are read side by side, each as a stream of its own.
-constexpr int64_t kRowsAtOnce = 8;
+constexpr int kStrands = 16;
+// From memory, a single stream must be prefetched. In channels-last there are sixteen.
+constexpr int64_t kBeyondCache = int64_t{1} << 22;
+constexpr int64_t kAhead = 1024;
+
+// For threads to share one sample. Their number and their length grow alike.
+int64_t parts_of(int64_t pixels) {
+  return int64_t{1} << (std::bit_width(static_cast<uint64_t>(pixels / kFewestPixels)) - 1) / 2;
+}
 
 // (input, weight, bias, N, C, HxW, group, eps)
 bool can_normalise(Routine::Arguments args) {
   const at::Tensor& input = args[0].toTensor();
-  return host_microkernels() != nullptr && input.size(1) > 1 && args[5].toInt() >= kFewestPixels;
+  const int64_t pixels = args[5].toInt();
+  return host_microkernels() != nullptr && input.size(1) > 1 && pixels >= kFewestPixels &&
+         input.size(0) * parts_of(pixels) > 1;
 }
 
 // The same for every sample.
@@ -27,9 +39,11 @@ struct Layer {
   explicit Layer(const Routine::Call& call)
       : channels(call.args[4].toInt()),
         pixels(call.args[5].toInt()),
+        parts(parts_of(pixels)),
         members(channels / call.args[6].toInt()),
         epsilon(call.args[7].toDouble()),
         channels_last(call.args[0].toTensor().stride(1) == 1),
+        ahead(!channels_last && call.args[0].toTensor().numel() >= kBeyondCache ? kAhead : 0),
         weights(values_of(call.args[1], 1)),
         biases(values_of(call.args[2], 0)) {}
 
@@ -42,9 +56,11 @@ struct Layer {
 
   int64_t channels;
   int64_t pixels;
+  int64_t parts;
   int64_t members;
   double epsilon;
   bool channels_last;
+  int64_t ahead;
   std::vector<float> weights;
   std::vector<float> biases;
 };
@@ -57,9 +73,8 @@ class Slab {
       : call_(call),
         layer_(layer),
         channels_(layer.channels_last ? layer.channels : layer.members),
-        origins_(kMomentStrands * channels_),
-        sums_(origins_.size()),
-        squares_(origins_.size()),
+        origins_(kStrands * channels_),
+        totals_(channels_ / layer.members * layer.parts),
         means_(channels_),
         scales_(channels_) {}
 
@@ -67,21 +82,26 @@ class Slab {
     first_ = number * channels_;
     input_ = floats_of(call_.args[0].toTensor()) + first_ * layer_.pixels;
     const int64_t cost = channels_ * layer_.pixels * kReadCost;
-    start_sums();
-    share(channels_, cost, [&](Range part) { add_up(part); });
+    choose_origins();
+    share(layer_.parts, cost, [&](Range parts) {
+      for (int64_t part = parts.begin; part < parts.end; ++part) add_up(part);
+    });
     for (int64_t channel = 0; channel < channels_; channel += layer_.members) finish_group(channel);
     if (call_.results[0].defined()) share(rows(), cost, [&](Range part) { write(part); });
   }
 
  private:
+  struct Totals {
+    double sum;
+    double squares;
+  };
+
   // Of the result, as an epilogue sees it.
   int64_t rows() const { return layer_.channels_last ? layer_.pixels : channels_; }
   int64_t columns() const { return layer_.channels_last ? channels_ : layer_.pixels; }
 
   // The squares are those of the distances from the group's first element.
-  void start_sums() {
-    std::ranges::fill(sums_, 0);
-    std::ranges::fill(squares_, 0);
+  void choose_origins() {
     for (int64_t channel = 0; channel < channels_; channel += layer_.members) {
       float first = 0;
       std::memcpy(&first, static_cast<const void*>(input_ + channel), sizeof first);
@@ -91,47 +111,60 @@ class Slab {
       std::copy_n(origins_.begin(), done, &origins_[done]);
   }
 
-  // Sixteen pixels make a row, so that each strand is a column. Its sums start at `place`.
-  void add_columns(const float* plane, int64_t width, Range part, int64_t place, int64_t step) {
-    const Matrix terms{plane + part.begin, kMomentStrands * width, 1};
-    const MomentSums totals{&origins_[place], &sums_[place], &squares_[place]};
+  // Sixteen pixels make a row, so that each strand is a column.
+  void add_pixels(const float* plane, int64_t width, Range pixels, const MomentSums& totals) const {
+    const int64_t length = kStrands * width;
+    const float* terms = plane + pixels.begin * width;
+    const int64_t rows = pixels.size() / kStrands;
     const auto add = host_microkernels()->add_moments;
-    const int64_t whole = layer_.pixels / kMomentStrands;
-    for (int64_t row = 0; row < whole; row += step)
-      add(terms.at(row, 0), std::min(step, whole - row), part.size(), totals);
-    const int64_t rest = std::min(part.end, layer_.pixels % kMomentStrands * width) - part.begin;
-    if (rest > 0) add(terms.at(whole, 0), 1, rest, totals);
+    add(terms, length, rows, length, layer_.ahead, totals);
+    add(terms + rows * length, length, 1, pixels.size() % kStrands * width, 0, totals);
   }
 
-  void add_up(Range part) {
-    if (layer_.channels_last) {
-      const Range strands{part.begin * kMomentStrands, part.end * kMomentStrands};
-      return add_columns(input_, channels_, strands, strands.begin, kRowsAtOnce);
+  void add_up(int64_t part) {
+    const Range pixels = Range{0, layer_.pixels}.part(part, layer_.parts);
+    const int64_t strands = kStrands * channels_;
+    Scratch scratch;
+    auto* sums = reinterpret_cast<double*>(scratch.floats(4 * strands));
+    double* squares = sums + strands;
+    std::fill_n(sums, 2 * strands, 0);
+    const int64_t width = layer_.channels_last ? channels_ : 1;
+    for (int64_t channel = 0; channel < channels_; channel += width) {
+      const int64_t at = channel * kStrands;
+      add_pixels(input_ + channel * layer_.pixels, width, pixels,
+                 {&origins_[at], sums + at, squares + at});
     }
-    for (int64_t channel = part.begin; channel < part.end; ++channel) {
-      add_columns(input_ + channel * layer_.pixels, 1, {0, kMomentStrands},
-                  channel * kMomentStrands, layer_.pixels);
-    }
+    for (int64_t first = 0; first < channels_; first += layer_.members)
+      totals_of(first)[part] = {total_of(sums, first), total_of(squares, first)};
   }
 
-  double total_of(const std::vector<double>& partials, int64_t first) const {
-    const int64_t channel_stride = layer_.channels_last ? 1 : kMomentStrands;
+  double total_of(const double* strands, int64_t first) const {
+    const int64_t channel_stride = layer_.channels_last ? 1 : kStrands;
     const int64_t strand_stride = layer_.channels_last ? channels_ : 1;
-    double total = 0;
-    for (int64_t strand = 0; strand < kMomentStrands; ++strand) {
-      double sum = 0;
-      for (int64_t channel = first; channel < first + layer_.members; ++channel)
-        sum += partials[channel * channel_stride + strand * strand_stride];
-      total += sum;
+    std::array<double, kStrands> sums{};
+    for (int64_t channel = first; channel < first + layer_.members; ++channel) {
+#pragma GCC unroll 16
+      for (int strand = 0; strand < kStrands; ++strand)
+        sums[strand] += strands[channel * channel_stride + strand * strand_stride];
     }
-    return total;
+    return std::accumulate(sums.begin(), sums.end(), 0.0);
+  }
+
+  // One for each part of the group that starts at this channel.
+  std::span<Totals> totals_of(int64_t first) {
+    return std::span(totals_).subspan(first / layer_.members * layer_.parts, layer_.parts);
   }
 
   void finish_group(int64_t first) {
     const auto count = static_cast<double>(layer_.members * layer_.pixels);
-    const double sum = total_of(sums_, first);
+    double sum = 0;
+    double squares = 0;
+    for (const Totals& part : totals_of(first)) {
+      sum += part.sum;
+      squares += part.squares;
+    }
     const double shift = (sum - count * origins_[first]) / count;
-    const double variance = std::max(total_of(squares_, first) / count - shift * shift, 0.0);
+    const double variance = std::max(squares / count - shift * shift, 0.0);
     const auto mean = static_cast<float>(sum / count);
     const auto inverse_deviation = static_cast<float>(1 / std::sqrt(variance + layer_.epsilon));
     const float* weights = &layer_.weights[first_ % layer_.channels];
@@ -171,8 +204,7 @@ class Slab {
   int64_t first_ = 0;  // Its first channel, counted over all samples.
   const float* input_ = nullptr;
   std::vector<float> origins_;
-  std::vector<double> sums_;
-  std::vector<double> squares_;
+  std::vector<Totals> totals_;
   std::vector<float> means_;
   std::vector<float> scales_;
 };

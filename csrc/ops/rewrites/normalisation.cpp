@@ -93,10 +93,26 @@ Results softmax_backward(Arguments args) {
   return {contiguous(grad.sub(grad.mul(output).sum(dim, /*keepdim=*/true)).mul(output))};
 }
 
-template <int64_t kElements>
-bool is_large_by_rows(const Operands& operands) {
+bool may_have_short_rows(const Operands& operands) {
   const c10::IntArrayRef sizes = operands.tensors.front().impl->sizes();
-  return !sizes.empty() && is_large_softmax(operands.most_elements(), sizes.back(), kElements);
+  return !sizes.empty() && is_large_in_short_rows(operands.most_elements(), sizes.back());
+}
+
+// For an op like softmax, whose dimension is argument `dim`.
+template <int64_t kElements>
+Handler along_rows(Decomposition decomposition, size_t dim) {
+  Handler handler = decomposed(decomposition, at_least<kElements>);
+  handler.divert(
+      [dim](const Call& call) {
+        const int64_t along = call.args[dim].toInt();
+        return (along == -1 || along == call.tensor(0).dim() - 1) &&
+               uses_own_arithmetic(may_have_short_rows({call.op, call.args}));
+      },
+      [decomposition](const Call& call) { return record_parts(call, decomposition); });
+  handler.may_round = [](const Operands& operands) {
+    return at_least<kElements>(operands) || may_have_short_rows(operands);
+  };
+  return handler;
 }
 
 // The first of the trailing dimensions that have the normalised shape, or -1 to leave it to ATen.
@@ -364,12 +380,11 @@ bool record_batch_norm(const Call& call) {
 }  // namespace
 
 void add_normalisation_decompositions(Handlers& handlers) {
-  handlers["_softmax"] = decomposed(softmax<false>, is_large_by_rows<kLargeSoftmax>);
-  handlers["_log_softmax"] = decomposed(softmax<true>, is_large_by_rows<kLargeSoftmax>);
+  handlers["_softmax"] = along_rows<kLargeSoftmax>(softmax<false>, 1);
+  handlers["_log_softmax"] = along_rows<kLargeSoftmax>(softmax<true>, 1);
   handlers["_softmax_backward_data"] =
-      decomposed(softmax_backward<false>, is_large_by_rows<kLargeSoftmaxGradient>);
-  handlers["_log_softmax_backward_data"] =
-      decomposed(softmax_backward<true>, is_large_by_rows<kLargeSoftmax>);
+      along_rows<kLargeSoftmaxGradient>(softmax_backward<false>, 2);
+  handlers["_log_softmax_backward_data"] = along_rows<kLargeSoftmax>(softmax_backward<true>, 2);
   handlers["native_layer_norm"] = decomposed(layer_norm, at_least<kLargeLayerNorm>);
   handlers["native_layer_norm_backward"] =
       decomposed(layer_norm_backward, at_least<kLargeLayerNorm>);
