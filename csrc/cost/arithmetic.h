@@ -45,14 +45,12 @@ constexpr int64_t kLargeLayerNorm = 262144;
 constexpr int64_t kLongestLayerNormRow = 16384;
 // The norms that follow convolutions pay sooner, as they spare two changes of layout.
 constexpr int64_t kLargeImageNorm = 65536;
-// From here on a second pass for batch norm's variance costs more than taking its moments in
-// float64.
+// From here on a second pass for batch norm's variance costs more than moments in float64.
 constexpr int64_t kLargeForOnePass = int64_t{1} << 22;
-// In channels-last ATen's kernel is vectorised, and only float32 that stays in the cache gains on
-// it.
+// In channels-last ATen's kernel is vectorised, and only float32 that fits the cache gains on it.
 constexpr bool is_large_batch_norm(c10::ScalarType dtype, int64_t elements, bool channels_last) {
   if (!channels_last) return elements >= kLargeImageNorm;
-  return dtype == c10::kFloat && elements >= kLargeLayerNorm && elements < kLargeForOnePass;
+  return dtype == c10::kFloat && elements >= 262144 && elements < kLargeForOnePass;
 }
 // With fixed statistics, batch norm is two ops that a convolution absorbs.
 constexpr int64_t kLargeFixedNorm = 4096;

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <vector>
 
 #include "cpu/library/scratch.h"
@@ -24,6 +23,19 @@ constexpr int64_t kAhead = 1024;
 // For threads to share one sample. Their number and their length grow alike.
 int64_t parts_of(int64_t pixels) {
   return int64_t{1} << (std::bit_width(static_cast<uint64_t>(pixels / kFewestPixels)) - 1) / 2;
+}
+
+[[gnu::always_inline]] inline double add_strands(const double* strands, Range channels,
+                                                 int64_t channel_stride, int64_t strand_stride) {
+  std::array<double, kStrands> sums{};
+  for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
+#pragma GCC unroll 16
+    for (int strand = 0; strand < kStrands; ++strand)
+      sums[strand] += strands[channel * channel_stride + strand * strand_stride];
+  }
+#pragma GCC unroll 16
+  for (int strand = kStrands - 1; strand > 0; --strand) sums[(strand - 1) / 2] += sums[strand];
+  return sums[0];
 }
 
 // (input, weight, bias, N, C, HxW, group, eps)
@@ -100,7 +112,7 @@ class Slab {
   int64_t rows() const { return layer_.channels_last ? layer_.pixels : channels_; }
   int64_t columns() const { return layer_.channels_last ? channels_ : layer_.pixels; }
 
-  // The squares are those of the distances from the group's first element.
+  // A group's origin is its first element.
   void choose_origins() {
     for (int64_t channel = 0; channel < channels_; channel += layer_.members) {
       float first = 0;
@@ -139,15 +151,9 @@ class Slab {
   }
 
   double total_of(const double* strands, int64_t first) const {
-    const int64_t channel_stride = layer_.channels_last ? 1 : kStrands;
-    const int64_t strand_stride = layer_.channels_last ? channels_ : 1;
-    std::array<double, kStrands> sums{};
-    for (int64_t channel = first; channel < first + layer_.members; ++channel) {
-#pragma GCC unroll 16
-      for (int strand = 0; strand < kStrands; ++strand)
-        sums[strand] += strands[channel * channel_stride + strand * strand_stride];
-    }
-    return std::accumulate(sums.begin(), sums.end(), 0.0);
+    const Range group{first, first + layer_.members};
+    return layer_.channels_last ? add_strands(strands, group, 1, channels_)
+                                : add_strands(strands, group, kStrands, 1);
   }
 
   // One for each part of the group that starts at this channel.
@@ -215,10 +221,11 @@ void group_norm(const Routine::Call& call) {
   TORCH_INTERNAL_ASSERT(layer.channels_last ? is_channels_last(input) : input.is_contiguous());
   const int64_t slabs = input.size(0) * (layer.channels_last ? 1 : call.args[6].toInt());
   const int64_t cost = 2 * input.numel() * kReadCost;
-  // Threads that cannot have equal numbers of slabs share each one.
+  // Threads take whole slabs, unless they would finish clearly sooner by sharing each one.
   const int64_t threads = threads_for(cost);
-  const bool even = slabs % threads == 0 || slabs >= 4 * threads;
-  share(slabs, even ? cost : 0, [&](Range part) {
+  const int64_t apart = ceil_div(slabs, threads) * layer.parts;
+  const int64_t together = slabs * ceil_div(layer.parts, threads);
+  share(slabs, 5 * together < 4 * apart ? 0 : cost, [&](Range part) {
     Slab slab(call, layer);
     for (int64_t number = part.begin; number < part.end; ++number) slab.normalise(number);
   });

@@ -59,6 +59,7 @@ void add_transformer_decompositions(Handlers& handlers);
 void add_recurrent_decompositions(Handlers& handlers);
 void add_mask_decompositions(Handlers& handlers);
 void add_statistics_decompositions(Handlers& handlers);
+void add_softmax_decompositions(Handlers& handlers);
 void add_normalisation_decompositions(Handlers& handlers);
 // These fall back on the library calls' handlers, which must be there already.
 void add_search_decompositions(Handlers& handlers);

@@ -1,4 +1,4 @@
-// The moments of `var`, `std` and large norm layers, in one pass over memory.
+// The moments of `var`, `std` and a large batch norm, in one pass over memory.
 #include "ops/rewrites/moments.h"
 
 #include <ATen/ops/arange.h>

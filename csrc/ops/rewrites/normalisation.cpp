@@ -1,4 +1,4 @@
-// Softmax and the norm layers, forwards and backwards.
+// The norm layers, forwards and backwards.
 #include <ATen/ops/empty.h>
 #include <c10/util/accumulate.h>
 
@@ -19,10 +19,6 @@ namespace torchy {
 namespace {
 
 using at::Tensor;
-
-bool has_dim(const Tensor& x, const c10::IValue& dim) {
-  return dim.toInt() >= -x.dim() && dim.toInt() < x.dim();
-}
 
 // Whether each is absent, or has these sizes and the dtype of `x`.
 bool all_match(const Tensor& x, c10::IntArrayRef sizes, std::initializer_list<Tensor> tensors) {
@@ -63,56 +59,6 @@ Moments batch_moments(const Tensor& x, c10::IntArrayRef dims) {
 Tensor affine(Tensor x, const Tensor& scale, const Tensor& shift) {
   if (scale.defined()) x = x.mul(scale);
   return shift.defined() ? x.add(shift) : x;
-}
-
-// (self, dim, half_to_float)
-template <bool kLogarithm>
-Results softmax(Arguments args) {
-  const Tensor& input = args[0].toTensor();
-  if (!input.is_floating_point() || !has_dim(input, args[1]) || args[2].toBool()) return {};
-  const int64_t dim = args[1].toInt();
-  const Tensor x = widened(input);
-  const Tensor shifted = x.sub(x.amax(dim, /*keepdim=*/true));
-  const Tensor weights = shifted.exp();
-  const Tensor total = weights.sum(dim, /*keepdim=*/true);
-  const Tensor result = kLogarithm ? shifted.sub(total.log()) : weights.mul(total.reciprocal());
-  return {contiguous(result.to(input.scalar_type()))};
-}
-
-// (grad_output, output, dim, input_dtype)
-template <bool kLogarithm>
-Results softmax_backward(Arguments args) {
-  const Tensor& grad = args[0].toTensor();
-  const Tensor& output = args[1].toTensor();
-  if (!is_wide_float(grad) || !has_dim(grad, args[2]) || !all_match(grad, grad.sizes(), {output}) ||
-      args[3].toScalarType() != grad.scalar_type()) {
-    return {};
-  }
-  const int64_t dim = args[2].toInt();
-  if (kLogarithm) return {contiguous(grad.sub(output.exp().mul(grad.sum(dim, /*keepdim=*/true))))};
-  return {contiguous(grad.sub(grad.mul(output).sum(dim, /*keepdim=*/true)).mul(output))};
-}
-
-bool may_have_short_rows(const Operands& operands) {
-  const c10::IntArrayRef sizes = operands.tensors.front().impl->sizes();
-  return !sizes.empty() && is_large_in_short_rows(operands.most_elements(), sizes.back());
-}
-
-// For an op like softmax, whose dimension is argument `dim`.
-template <int64_t kElements>
-Handler along_rows(Decomposition decomposition, size_t dim) {
-  Handler handler = decomposed(decomposition, at_least<kElements>);
-  handler.divert(
-      [dim](const Call& call) {
-        const int64_t along = call.args[dim].toInt();
-        return (along == -1 || along == call.tensor(0).dim() - 1) &&
-               uses_own_arithmetic(may_have_short_rows({call.op, call.args}));
-      },
-      [decomposition](const Call& call) { return record_parts(call, decomposition); });
-  handler.may_round = [](const Operands& operands) {
-    return at_least<kElements>(operands) || may_have_short_rows(operands);
-  };
-  return handler;
 }
 
 // The first of the trailing dimensions that have the normalised shape, or -1 to leave it to ATen.
@@ -380,11 +326,6 @@ bool record_batch_norm(const Call& call) {
 }  // namespace
 
 void add_normalisation_decompositions(Handlers& handlers) {
-  handlers["_softmax"] = along_rows<kLargeSoftmax>(softmax<false>, 1);
-  handlers["_log_softmax"] = along_rows<kLargeSoftmax>(softmax<true>, 1);
-  handlers["_softmax_backward_data"] =
-      along_rows<kLargeSoftmaxGradient>(softmax_backward<false>, 2);
-  handlers["_log_softmax_backward_data"] = along_rows<kLargeSoftmax>(softmax_backward<true>, 2);
   handlers["native_layer_norm"] = decomposed(layer_norm, at_least<kLargeLayerNorm>);
   handlers["native_layer_norm_backward"] =
       decomposed(layer_norm_backward, at_least<kLargeLayerNorm>);
