@@ -88,6 +88,23 @@ def test_an_epilogue_leaves_no_statistic_uncomputed(layout, jit):
     assert counter("rewrites")["epilogue"] == 4
 
 
+@pytest.mark.parametrize("place", [0, 5, 16, 256])
+@pytest.mark.parametrize("outlier", [100, 1000, 1e19])
+def test_an_outlier_costs_no_accuracy(outlier, place, auto):
+    x = rand(8, 32, 32, 32).clone()
+    x.flatten(2)[:, ::4, place] = outlier * (1 + rand(8, 8) / 10)
+    with torchy.disabled():
+        want = F.group_norm(x.double(), 8)
+        eager_error = (F.group_norm(x, 8) - want).abs().max()
+    assert (F.group_norm(x, 8) - want).abs().max() <= 2 * eager_error
+
+
+@pytest.mark.parametrize("level", [0.1, 1234.567, 1e-30])
+@pytest.mark.parametrize("side", [32, 37, 45])
+def test_equal_values_give_zero(side, level, auto):
+    assert not F.group_norm(torch.full((2, 32, side, side), level), 8).any()
+
+
 @pytest.mark.parametrize("place", [0, 77])
 @pytest.mark.parametrize("stray", [torch.nan, torch.inf])
 def test_a_stray_value_spoils_only_its_group(stray, place, auto):

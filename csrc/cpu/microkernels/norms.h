@@ -7,26 +7,33 @@
 
 namespace torchy::cpu {
 
-// A block is summed in float32, as distances from its first row. That is at most four deviations
-// from the block's mean, so little cancels when the sums move to the origins in float64.
+// A block is summed in float32, as distances from its own mean, so that no rounding error is
+// magnified when the sums move to the origins in float64.
 template <class Isa>
 TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, int64_t lanes,
                              MomentSums totals) {
-  const auto first = load_lanes<Isa>(terms, lanes);
-  auto distances = Isa::splat(0);
-  auto squares = Isa::splat(0);
+  const auto weight = Isa::splat(1.0F / static_cast<float>(rows));
+  typename Isa::Vector shares[2] = {};
   TORCHY_UNROLL
-  for (int64_t row = 1; row < rows; ++row) {
-    const auto distance = load_lanes<Isa>(terms + row * stride, lanes) - first;
+  for (int64_t row = 0; row < rows; ++row)
+    shares[row % 2] =
+        Isa::fma(load_lanes<Isa>(terms + row * stride, lanes), weight, shares[row % 2]);
+  const auto centre = shares[0] + shares[1];
+  auto distances = Isa::splat(0);
+  typename Isa::Vector partials[4] = {};  // Short sums round less.
+  TORCHY_UNROLL
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto distance = load_lanes<Isa>(terms + row * stride, lanes) - centre;
     distances += distance;
-    squares = Isa::fma(distance, distance, squares);
+    partials[row % 4] = Isa::fma(distance, distance, partials[row % 4]);
   }
+  const auto squares = (partials[0] + partials[1]) + (partials[2] + partials[3]);
   const auto count = static_cast<double>(rows);
   const auto origins = load_lanes<Isa>(totals.origins, lanes);
   TORCHY_UNROLL
   for (int half = 0; half < 2; ++half) {
     const int at = half * Isa::kLanes / 2;
-    const auto start = Isa::widen(first, half);
+    const auto start = Isa::widen(centre, half);
     const auto rest = Isa::widen(distances, half);
     const auto shift = start - Isa::widen(origins, half);
     Isa::store(totals.sums + at, Isa::load(totals.sums + at) + (start * count + rest));
