@@ -12,6 +12,7 @@ namespace {
 constexpr int64_t kLanes = 16;
 constexpr int64_t kWideExtent = 64;
 constexpr int64_t kMinTileExtent = 8;
+constexpr int64_t kMaxPanelRow = 128;
 constexpr int64_t kMinReuseToRepack = 8;
 constexpr double kRepackCost = 2 * kLanes;  // One thread copies, an element at a time.
 constexpr int64_t kMaxRepackElements = int64_t{1} << 20;
@@ -107,6 +108,40 @@ int tile_axis(const Nest& nest, const Access& access, int vector) {
   return -1;
 }
 
+// The axis along which each lane has a short row of an access, which then passes through a panel.
+int panel_axis(const Nest& nest, const Access& access, int vector) {
+  const Axes& axes = nest.axes;
+  if (access.is_index() || access.indirect || c10::isComplexType(access.dtype) ||
+      std::abs(access.address.strides[vector]) <= kMaxUnrolledExtent)
+    return -1;
+  for (int axis = 0; axis < axes.count; ++axis) {
+    const bool whole_row = axes.with(Role::kInner) == AxisSet{1} << axis;
+    if (access.address.strides[axis] == 1 && (whole_row || axes.roles[axis] == Role::kNested) &&
+        axes.extents[axis] > kMaxUnrolledExtent && axes.extents[axis] <= kMaxPanelRow) {
+      return axis;
+    }
+  }
+  return -1;
+}
+
+// What each row waits for between its passes, if lanes must be merged: no other work hides it.
+double latency_of_row(const Nest& nest) {
+  const auto values = nest.axes_of_values();
+  double cycles = 0;
+  for (const Instruction& instruction : nest.code) {
+    const AxisSet along = values[&instruction - nest.code.data()];
+    if (instruction.reduces_row()) {
+      cycles += instruction.args.size() > 1              ? 140
+                : instruction.reduce >= ReduceKind::kMax ? 60
+                                                         : 20;
+    } else if (instruction.opcode == Opcode::kApply && along != 0 &&
+               (along & nest.axes.with(Role::kInner)) == 0) {
+      cycles += 3 * instruction.signature->cost;
+    }
+  }
+  return cycles;
+}
+
 // Roughly the cycles per 16 elements when this axis is vectorised.
 double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_indices) {
   const Axes& axes = nest.axes;
@@ -126,6 +161,8 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
       each = 2;
     } else if (tile_axis(nest, access, vector) >= 0) {
       each = 4;
+    } else if (panel_axis(nest, access, vector) >= 0) {
+      each = 10;
     }
     const AxisSet runs = access.address.axes() | indexed;
     const int64_t skipped = (runs & row) == 0 ? axes.size(row) : 1;
@@ -135,13 +172,12 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
   const int64_t extent = axes.extents[vector];
   const double steps = std::ceil(static_cast<double>(extent) / kLanes);
   constexpr double kLoopCost = 4;
-  constexpr double kHorizontalCost = 20;
   const bool along_row = axes.roles[vector] == Role::kInner;
   // Down columns, the row's loop lies inside the vector loop.
   double total = cost * steps + kLoopCost / static_cast<double>(along_row ? 1 : axes.size(row));
   if (along_row) {
-    total += kHorizontalCost * nest.row_reductions * static_cast<double>(extent) /
-             static_cast<double>(axes.size(row));
+    total +=
+        latency_of_row(nest) * static_cast<double>(extent) / static_cast<double>(axes.size(row));
   }
   return total / static_cast<double>(extent);
 }
@@ -216,7 +252,9 @@ void repack_or_tile(Nest& nest) {
     Access& access = nest.accesses[index];
     if (!worth_repacking(nest, access, nest.vector)) {
       if (nest.tile < 0 && nest.elements() >= kSmallDomain) {
-        nest.tile = tile_axis(nest, access, nest.vector);
+        const int row = panel_axis(nest, access, nest.vector);
+        const bool inner = row >= 0 && nest.axes.roles[row] == Role::kInner;
+        nest.tile = inner ? row : tile_axis(nest, access, nest.vector);
       }
       continue;
     }
@@ -247,7 +285,8 @@ int parts_for_threads(const Nest& nest) {
 }  // namespace
 
 int64_t Nest::code_size() const {
-  c10::SmallVector<AxisSet, 64> varies;
+  constexpr int64_t kCodeOfPanel = 80;
+  const auto varies = axes_of_values();
   int64_t size = 0;
   for (const Instruction& instruction : code) {
     AxisSet along = instruction.accesses() ? accesses[instruction.operand].address.axes() : 0;
@@ -256,10 +295,9 @@ int64_t Nest::code_size() const {
     if (is_indirect(instruction) && Axes::contains(varies[instruction.args.back()], vector))
       cost = gather_cost(1);
     size += std::max(cost, 1) * axes.size(along & unrolled);
-    if (instruction.opcode == Opcode::kReduce && !instruction.reduces_row())
-      along &= ~(AxisSet{1} << instruction.operand);
-    varies.push_back(along);
   }
+  for (const Access& access : accesses)
+    size += panel_axis(*this, access, vector) >= 0 ? kCodeOfPanel : 0;
   return size;
 }
 

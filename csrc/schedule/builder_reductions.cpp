@@ -66,7 +66,11 @@ int Builder::expand_reduction(Node& node, AxisSet axes, Projection project) {
   int nested = -1;
   if (!fits_row) {
     const bool affordable = redundancy(axes) <= kMaxUnrolledExtent || domain_size() < kSmallDomain;
-    if (extent <= kMaxNestedExtent && affordable && one_run) {
+    // A sum over a few rows is split by its terms' count alone, so one thread might do all of this.
+    const bool starves = extent > kMaxUnrolledExtent &&
+                         domain.size(domain.with(Role::kOuter)) < kMinMultiPassRows &&
+                         domain_size() * extent >= 2 * kElementsPerPart;
+    if (extent <= kMaxNestedExtent && affordable && one_run && !starves) {
       nested = domain.add(Role::kNested, extent);
     }
     if (nested < 0) return obstruct(*node.value(), "it reduces other dimensions than its reader");

@@ -46,14 +46,25 @@ void Program::remove_dead_code() {
   accesses.resize(kept_accesses);
 }
 
-c10::SmallVector<AxisSet, 16> Program::axes_of_indices() const {
-  c10::SmallVector<AxisSet, 16> indices(accesses.size(), 0);
+c10::SmallVector<AxisSet, 64> Program::axes_of_values() const {
   c10::SmallVector<AxisSet, 64> values;
   for (const Instruction& instruction : code) {
     AxisSet set = instruction.accesses() ? accesses[instruction.operand].address.axes() : 0;
     for (const int arg : instruction.args) set |= values[arg];
-    if (is_indirect(instruction)) indices[instruction.operand] = values[instruction.args.back()];
+    if (instruction.opcode == Opcode::kReduce) {
+      set &= ~(instruction.reduces_row() ? axes.with(Role::kInner)
+                                         : AxisSet{1} << instruction.operand);
+    }
     values.push_back(set);
+  }
+  return values;
+}
+
+c10::SmallVector<AxisSet, 16> Program::axes_of_indices() const {
+  c10::SmallVector<AxisSet, 16> indices(accesses.size(), 0);
+  const auto values = axes_of_values();
+  for (const Instruction& instruction : code) {
+    if (is_indirect(instruction)) indices[instruction.operand] = values[instruction.args.back()];
   }
   return indices;
 }

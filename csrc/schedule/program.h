@@ -108,6 +108,8 @@ struct Program {
   bool is_indirect(const Instruction& instruction) const {
     return instruction.accesses() && accesses[instruction.operand].indirect;
   }
+  // For each instruction, the axes along which its value may vary.
+  c10::SmallVector<AxisSet, 64> axes_of_values() const;
   // For each access, the axes along which its index may vary.
   c10::SmallVector<AxisSet, 16> axes_of_indices() const;
   // Whether every access runs through two neighbouring axes as through one.

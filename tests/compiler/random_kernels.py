@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import torch
 from launcher import ELEMENT_BYTES, GuardedMemory, describe, launch
 
-MODES = ("pointwise", "tile", "row", "column", "split_row", "split_column")
+MODES = ("pointwise", "tile", "row", "column", "panel_column", "split_row", "split_column")
 _DTYPES = [*ELEMENT_BYTES, *["float32"] * 6, "float64"]
 _BINARY = {
     "add.Tensor": torch.add,
@@ -101,7 +101,9 @@ class RandomKernel:
         rng, row_mode = self.random, "row" in self.mode
         self.axes = self._some_axes("outer", 0 if row_mode else 1 + (self.mode == "tile"), 2)
         self.outer = list(range(len(self.axes)))
-        if self.mode not in ("pointwise", "tile"):
+        if self.mode == "panel_column":
+            self.axes.append(["inner", 0])
+        elif self.mode not in ("pointwise", "tile"):
             self.axes += self._some_axes("inner", int(self.mode != "column"), 2) or [["inner", 3]]
         self.inner = list(range(len(self.outer), len(self.axes)))
         for _ in range(rng.choice([0, 0, 0, 1, 1, 2])):
@@ -111,9 +113,15 @@ class RandomKernel:
         self.tile = self._unbaked(self.outer)[0] if self.mode == "tile" else None
         self.extents = [extent or rng.choice([1, 2, 5, 16, 17, 37]) for _, extent in self.axes]
         self.extents[self.vector] = rng.choice([1, 3, 15, 16, 33, 64, 100, 259, 1100, 2049])
+        self.short_axes = self._unbaked(self.nested)
+        if self.mode == "panel_column":
+            (self.tile,) = self.inner
+            self.short_axes.append(self.tile)
+        for axis in self.short_axes:
+            self.extents[axis] = rng.choice([5, 7, 16, 37, 128 if axis == self.tile else 64])
         while math.prod(self.extents) > _MOST_ELEMENTS:
             axis = rng.choice(self._unbaked(range(len(self.axes))))
-            self.extents[axis] = self.extents[axis] // 2 + 1
+            self.extents[axis] = self.extents[axis] // 2 + (3 if axis in self.short_axes else 1)
 
     def _layout(self, axes):
         """Strides under which no two elements overlap, and the offsets that they give."""
@@ -122,7 +130,9 @@ class RandomKernel:
         channels = [axis for axis in order if self.axes[axis][1]]
         if self.vector in axes and rng.random() < 0.8:
             leading = [self.vector]
-            if self.tile in axes and rng.random() < 0.6:
+            if (short := [axis for axis in self.short_axes if axis in axes]) and rng.random() < 0.7:
+                leading = short[:1]
+            elif self.tile in axes and rng.random() < 0.6:
                 leading = [self.tile]
             elif channels and rng.random() < 0.5:
                 leading = [channels[0], self.vector]

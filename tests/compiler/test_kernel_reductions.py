@@ -7,10 +7,11 @@ import torch
 from launcher import describe, launch, require_target
 
 MODES = ["row", "column", "split_row", "split_column"]
+ROWS_ARE_DENSE = ["row", "split_row", "panel", "nested_panel"]
 
 
 def reduce_rows(kind, x, mode):
-    """Reduce each row of a matrix that is contiguous along the mode's vector axis."""
+    """Reduce each row of a matrix that is laid out for the mode."""
     name = str(x.dtype).removeprefix("torch.")
     result_name = "int64" if kind.startswith("arg") else name
     row_mode = mode.endswith("row")
@@ -18,16 +19,17 @@ def reduce_rows(kind, x, mode):
     if not kind.startswith("arg"):
         code = [["load", 0], ["reduce", kind, name, 0, None, None], ["store", 2, 1]]
     buffers = [
-        [name, [None, 1] if row_mode else [1, None]],
+        [name, [None, 1] if mode in ROWS_ARE_DENSE else [1, None]],
         ["int64", [0, 1]],
         [result_name, [1, 0]],
     ]
     axes = [["outer", 0], ["inner", 0]]
     split, short = mode.startswith("split"), x.size(1) <= 64
-    if mode == "nested":
+    if mode.startswith("nested"):
         axes[1][0], code[-2][-1] = "nested", 1
+    tile = 1 if mode == "panel" else None
     description = describe(
-        axes, int(row_mode), buffers, code, split=split, short=short and not split
+        axes, int(row_mode), buffers, code, tile=tile, split=split, short=short and not split
     )
     result = torch.empty(len(x), dtype=getattr(torch, result_name))
     operands = [(x.data_ptr(), x.stride()), (0, (0, 1)), (result.data_ptr(), (1, 0))]
@@ -36,7 +38,7 @@ def reduce_rows(kind, x, mode):
 
 
 def laid_out(x, mode):
-    return x.contiguous() if mode.endswith("row") else x.T.contiguous().T
+    return x.contiguous() if mode in ROWS_ARE_DENSE else x.T.contiguous().T
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -57,8 +59,9 @@ def test_a_sum_has_the_same_bits_in_every_kind_of_loop(dtype, target, monkeypatc
     torch.manual_seed(0)
     for length in [*range(1, 70), 127, 128, 129, 255, 256, 257, 1000, 5003]:
         x = (torch.randn(21, length, dtype=torch.float64) ** 7).to(dtype)
-        alike = [["row", "column"] + ["nested"] * (length <= 64), ["split_row", "split_column"]]
-        for modes in alike:
+        whole = ["row", "column"] + ["nested"] * (length <= 64)
+        whole += ["panel"] * (4 < length <= 128) + ["nested_panel"] * (4 < length <= 64)
+        for modes in whole, ["split_row", "split_column"]:
             first, *others = (reduce_rows("sum", laid_out(x, mode), mode) for mode in modes)
             assert all(torch.equal(first, other) for other in others), (length, modes)
 

@@ -5,7 +5,9 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from torchy.compiler.vector import FLOAT_TYPES
+from torchy.compiler.vector import FLOAT_TYPES, PARTS
+
+MOST_PANELS = 8  # Bounds the stack.
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,19 @@ class Description:
         for opcode, *rest in fields["code"]:
             self.code.append(self._instruction(opcode, rest))
         self.index_of = self._pair_searches()
+        self.panel_axes = self._find_panels()
 
     @property
     def row_mode(self) -> bool:
         return self.vector in self.inner
+
+    @property
+    def tiled_row(self) -> int | None:
+        """The inner axis, if it is the tile."""
+        return self.tile if self.tile in self.inner else None
+
+    def panels_along(self, axis: int | None) -> list[int]:
+        return [number for number, along in self.panel_axes.items() if along == axis]
 
     def indexes_lanes(self, instruction: Instruction) -> bool:
         """Whether each lane has an index of its own."""
@@ -109,6 +120,27 @@ class Description:
             if name.startswith("first_")
             and (twin := (name.replace("first_", "arg"), operands)) in rows
         }
+
+    def _find_panels(self) -> dict[int, int]:
+        """The loads and stores that have a short row for each lane, and the axis of that row."""
+        # For each axis that can hold one, those whose loops lie around its own.
+        around = {
+            item.nested_axis: self.unbaked(item.axes)
+            for item in self.code
+            if item.nested_axis is not None and not self.axes[item.nested_axis].extent
+        }
+        if self.tiled_row is not None:
+            around[self.tiled_row] = self.unbaked(self.outer)
+        found = [
+            (number, axis)
+            for number, item in enumerate(self.code)
+            if item.opcode in ("load", "store") and not item.indirection and item.dtype not in PARTS
+            for axis, enclosing in around.items()
+            if (strides := self.buffers[item.slot].strides)[axis] == 1
+            and strides[self.vector] is None
+            and {*item.axes} <= {axis, *enclosing}
+        ]
+        return dict(found[:MOST_PANELS])
 
     def _check_layout(self) -> None:
         if [self.vector] not in (self.unbaked(self.inner)[-1:], self.unbaked(self.outer)[-1:]):

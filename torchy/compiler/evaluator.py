@@ -8,6 +8,7 @@ from torchy.compiler import ops, registers
 from torchy.compiler.arguments import Arguments
 from torchy.compiler.arrays import Array
 from torchy.compiler.description import Description, Instruction
+from torchy.compiler.panels import Panels
 from torchy.compiler.points import (
     SERIAL,
     Point,
@@ -82,6 +83,7 @@ class Evaluator:
         self.description = description
         self.arguments = arguments
         self.copies: dict[int, Array] = {}  # Values to be read from the kernel's own memory.
+        self.panels = Panels(builder, description, arguments)
         self.row_scope = builder.prologue  # Where the results of row reductions are.
         self._values: dict[tuple[int, Point], Value] = {}
         self._reductions = {
@@ -113,6 +115,11 @@ class Evaluator:
                 continue
             for point, value in zip(needed, self._evaluate_all(number, needed), strict=True):
                 self._values[self._key(number, point)] = value
+
+    def fill_panels(self, axis: int, points: Sequence[Point]) -> None:
+        for number in self.description.panels_along(axis):
+            if self.description.code[number].opcode == "load":
+                self.copies[number] = self.panels.fill(number, axis, points)
 
     def accumulators(self, number: int, points: Sequence[Point], lanes: int) -> list[Accumulator]:
         instruction = self.description.code[number]
@@ -269,6 +276,7 @@ class Evaluator:
             home = self.row_scope
         lanes = points[0][vector].lanes if vector in instruction.axes else 1
         with builder.inside(home):
+            self.fill_panels(instruction.nested_axis, points)
             accumulators = self.accumulators(number, points, lanes)
             self.sweep(Sweep([instruction.nested_axis], points, accumulators))
         return [item.reducer.result(item.total.state) for item in accumulators]

@@ -1,7 +1,7 @@
 """Writes a kernel's function: the loops over its outer axes, its passes and its stores."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from torchy.compiler import registers
 from torchy.compiler.arguments import Arguments
@@ -44,17 +44,36 @@ class _Generator:
         self.tuning = Tuning(description, builder.target)
         self.arguments = Arguments(builder, description, self.tuning.prefetch_bytes)
         self.evaluator = Evaluator(builder, description, self.arguments)
+        self._places: dict[int, Array] = {}  # Of what is written to the kernel's own memory.
 
     def write(self) -> None:
         if self.description.split and self.tuning.passes:
             self._write_split(self.tuning.passes[0])
             return
-        kept = self._lay_out_kept_values()
         for points in self._outer_steps():
-            for one_pass in self.tuning.passes:
-                for accumulator in self._make_pass(one_pass, points, kept):
-                    self.evaluator.conclude(accumulator)
+            with self._own_memory(points):
+                for one_pass in self.tuning.passes:
+                    for accumulator in self._make_pass(one_pass, points):
+                        self.evaluator.conclude(accumulator)
             self._store(self.tuning.outer_stores, points)
+
+    @contextmanager
+    def _own_memory(self, points: list[Point]) -> Iterator[None]:
+        """Around the passes of a step: the places of its kept values, and its panels."""
+        description, panels = self.description, self.evaluator.panels
+        keeps = [number for one_pass in self.tuning.passes for number in one_pass.keeps]
+        for number in keeps:
+            self.evaluator.copies.pop(number, None)  # Those of the main loop, in its tail.
+        if (row := description.tiled_row) is None:
+            self._places = self._lay_out_scratch(keeps)
+            yield
+            return
+        stores = [n for n in description.panels_along(row) if description.code[n].opcode == "store"]
+        self._places = {number: panels.array(number, row, points) for number in keeps + stores}
+        self.evaluator.fill_panels(row, points)
+        yield
+        for number in stores:
+            panels.drain(number, row, points)
 
     def _outer_steps(self) -> Iterator[list[Point]]:
         """Write the outer loops, yielding the points of a step inside each innermost one."""
@@ -97,10 +116,8 @@ class _Generator:
             for accumulator in self.evaluator.accumulators(number, points, lanes)
         ]
 
-    def _make_pass(
-        self, one_pass: Pass, points: list[Point], kept: dict[int, Array]
-    ) -> list[Accumulator]:
-        evaluator = self.evaluator
+    def _make_pass(self, one_pass: Pass, points: list[Point]) -> list[Accumulator]:
+        evaluator, kept = self.evaluator, self._places
 
         def finish_step(visited: list[Point]) -> None:
             evaluator.compute(one_pass.keeps, visited)
@@ -123,8 +140,8 @@ class _Generator:
         stores = [self.description.code[number] for number in numbers]
         evaluator = self.evaluator
         evaluator.compute([operand for store in stores for operand in store.operands], points)
-        for store in stores:
-            array = self.arguments.array(store.slot)
+        for number, store in zip(numbers, stores, strict=True):
+            array = self._places.get(number) or self.arguments.array(store.slot)
             if store.indirection is None:
                 places = distinct(points, store.axes)
                 array.store({point: evaluator.value(store.operands[0], point) for point in places})
@@ -134,27 +151,24 @@ class _Generator:
                 terms = evaluator.value(store.operands[0], point)
                 scatter(array, point, evaluator.offsets(store, point), terms, COMBINE[store.name])
 
-    def _lay_out_kept_values(self) -> dict[int, Array]:
+    def _lay_out_scratch(self, keeps: list[int]) -> dict[int, Array]:
         builder, description = self.builder, self.description
         within_row = {*description.inner, *description.baked(description.outer)}
         arrays = {}
         address = self.arguments.scratch()
-        for one_pass in self.tuning.passes:
-            for number in one_pass.keeps:
-                dtype, axes = description.code[number].dtype, description.code[number].axes
-                strides, elements = self.arguments.dense_layout(
-                    within_row & {*axes}, SCRATCH_PADDING
-                )
-                vector = description.vector
-                arrays[number] = Array(builder, dtype, address, strides, vector, padded=True)
-                address = registers.advance(builder, address, dtype, elements)
+        for number in keeps:
+            dtype, axes = description.code[number].dtype, description.code[number].axes
+            strides, elements = self.arguments.dense_layout(within_row & {*axes}, SCRATCH_PADDING)
+            vector = description.vector
+            arrays[number] = Array(builder, dtype, address, strides, vector, padded=True)
+            address = registers.advance(builder, address, dtype, elements)
         return arrays
 
     def _write_split(self, only_pass: Pass) -> None:
         builder, arguments = self.builder, self.arguments
         with builder.when(builder.less(arguments.stage(), 1)):
             for points in self._outer_steps():
-                for accumulator in self._make_pass(only_pass, points, {}):
+                for accumulator in self._make_pass(only_pass, points):
                     arrays = self._saved_total(only_pass, accumulator, arguments.scratch())
                     for array, value in zip(arrays, accumulator.total.state, strict=True):
                         array.store({accumulator.point: value})

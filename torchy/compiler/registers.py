@@ -80,6 +80,26 @@ def write(
     builder.effect(f"call {callee}({vector} {data}, ptr align 1 {address}, {mask.typed})")
 
 
+def transpose(builder: ScopedBuilder, dtype: str, lanes: int, rows: list[str]) -> list[str]:
+    """Each square, of as many lanes as there are rows.
+
+    It swaps the off-diagonal blocks, then those within each block, down to single elements.
+    """
+    vector = memory_type(dtype, lanes)
+    size = len(rows) // 2
+    while size:
+        upper = [lanes + lane - size if lane & size else lane for lane in range(lanes)]
+        lower = [lanes + lane if lane & size else lane + size for lane in range(lanes)]
+        rows = [
+            builder.shuffle(
+                vector, rows[row & ~size], rows[row | size], lower if row & size else upper
+            )
+            for row in range(len(rows))
+        ]
+        size //= 2
+    return rows
+
+
 def prefetch(builder: ScopedBuilder, address: str, distance: int) -> None:
     """A hint about the address `distance` bytes on, which need not exist."""
     ahead = advance(builder, address, "uint8", distance)

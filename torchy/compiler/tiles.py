@@ -8,15 +8,15 @@ from collections.abc import Iterator
 
 from torchy.compiler import registers
 from torchy.compiler.arrays import Array
+from torchy.compiler.description import MOST_PANELS
 from torchy.compiler.evaluator import Evaluator
 from torchy.compiler.points import Point, Position, Stepping, moved, steps
-from torchy.compiler.scopes import Int, ScopedBuilder
+from torchy.compiler.scopes import Int
 from torchy.compiler.tuning import LONGEST_STEP
-from torchy.compiler.vector import PARTS, memory_type
+from torchy.compiler.vector import PARTS
 
 _CACHE_LINE = 64
 _PANEL_COLUMNS = 2 * LONGEST_STEP
-_MOST_PANELS = 8  # Bounds the stack.
 
 
 def tiled_steps(
@@ -54,7 +54,7 @@ def _transposed_loads(evaluator: Evaluator, tile: int) -> list[int]:
         maskable = evaluator.builder.target.can_mask(registers.element_bytes(instruction.dtype))
         if maskable and strides[tile] == 1 and strides[description.vector] is None:
             numbers.append(number)
-    return numbers[:_MOST_PANELS]
+    return numbers[:MOST_PANELS]
 
 
 def _fill_panel(source: Array, corner: Point, tile: int, left: Int, right: Int) -> Array:
@@ -79,25 +79,7 @@ def _fill_panel(source: Array, corner: Point, tile: int, left: Int, right: Int) 
             registers.prefetch(builder, address, _CACHE_LINE)  # For the panel below this one.
             square.append(registers.read(builder, address, dtype, side, mask))
         first = panel.address(moved(corner, vector, Position(column)))
-        for offset, row in enumerate(_transpose(builder, dtype, square)):
+        for offset, row in enumerate(registers.transpose(builder, dtype, side, square)):
             address = registers.advance(builder, first, dtype, offset * _PANEL_COLUMNS)
             registers.write(builder, address, dtype, side, None, row)
     return panel
-
-
-def _transpose(builder: ScopedBuilder, dtype: str, square: list[str]) -> list[str]:
-    """Swap the off-diagonal blocks, then those within each block, down to single elements."""
-    side = len(square)
-    vector = memory_type(dtype, side)
-    size = side // 2
-    while size:
-        upper = [side + lane - size if lane & size else lane for lane in range(side)]
-        lower = [side + lane if lane & size else lane + size for lane in range(side)]
-        square = [
-            builder.shuffle(
-                vector, square[row & ~size], square[row | size], lower if row & size else upper
-            )
-            for row in range(side)
-        ]
-        size //= 2
-    return square

@@ -52,8 +52,9 @@ class Tuning:
         self.lanes = self._choose_lanes()
         self.passes = self._divide_into_passes(row_stores)
         self.outer_stepping = SERIAL
-        if description.row_mode:
+        if description.row_mode or description.tiled_row is not None:
             self._choose_kept_values()
+        if description.row_mode:
             self._choose_row_steppings()
         else:
             self.outer_stepping = self._choose_outer_stepping()
@@ -126,6 +127,8 @@ class Tuning:
             return ops.entry_for(instruction.name, instruction.dtype, instruction.compute).cost
         if description.indexes_lanes(instruction):
             return _GATHER_COST
+        if any(description.code[number] is instruction for number in description.panel_axes):
+            return 1
         if instruction.opcode in ("load", "gather", "store"):
             stride = description.buffers[instruction.slot].strides[description.vector]
             return _GATHER_COST if stride is None else max(1, abs(stride))
@@ -165,7 +168,12 @@ class Tuning:
                 first_pass.setdefault(number, one_pass)
 
     def _fits_scratch(self, instruction: Instruction) -> bool:
-        roles = {self._description.axes[axis].role for axis in instruction.axes}
+        description = self._description
+        roles = {description.axes[axis].role for axis in instruction.axes}
+        if description.tiled_row is not None and (
+            "inner" not in roles or description.baked(instruction.axes)
+        ):
+            return False
         return "nested" not in roles and instruction.dtype not in PARTS
 
     def _choose_row_steppings(self) -> None:
@@ -195,13 +203,16 @@ class Tuning:
         narrow = bool(description.unbaked(description.inner)) and not description.wide
         streams = sum(code[number].opcode in ("load", "store") for number in varying)
         large = cost >= max(_LARGE_BODY, streams * _COST_OF_A_STREAM)
-        masked = (large or (narrow and copies == 1)) and self._masks_are_cheap()
+        tiled = description.tiled_row is not None  # Its panels need no masks.
+        masked = (large or tiled or (narrow and copies == 1)) and self._masks_are_cheap()
         return Stepping(self.lanes, copies, masked)
 
     def _useful_copies(self, varying: list[int], chain: int) -> int:
         """How many independent copies of an outer step it takes to hide latency."""
         description = self._description
         most = self._target.registers // 8
+        if description.tiled_row is not None:
+            return 2
         if description.wide or chain >= _LONG_CHAIN:
             return most
         if any(map(self._is_nested_loop, varying)):
