@@ -37,9 +37,10 @@ constexpr int64_t kLargeDotProduct = 262144;
 constexpr int64_t kLargeSoftmax = 65536;
 constexpr int64_t kLargeSoftmaxGradient = 524288;
 // ATen takes up to ten times as long over rows that do not fill a vector.
-constexpr bool is_large_in_short_rows(int64_t elements, int64_t row) {
-  return row < 16 && elements >= 8192;
-}
+constexpr int64_t kShortRow = 16;
+constexpr int64_t kLargeInShortRows = 8192;
+// nll_loss reads one score of each row, so it gains only by what its neighbours need not store.
+constexpr int64_t kLargeClassLoss = 262144;
 constexpr int64_t kLargeLayerNorm = 262144;
 // Over a longer row, three passes lose to ATen's two.
 constexpr int64_t kLongestLayerNormRow = 16384;

@@ -139,6 +139,8 @@ constexpr int64_t kMaxReaderGrowth = 2;
 constexpr int kMaxSamplesLeft = 3;
 // They are followed through this many ops.
 constexpr size_t kMaxSampleOps = 16;
+// What a large op reads within this many is not put aside.
+constexpr uint64_t kOpsOfFormula = 128;
 
 inline bool is_huge(const Value& value) { return value.nbytes >= kHugeBytes; }
 

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 
+#include "cost/arithmetic.h"
+#include "cost/fusion.h"
+
 namespace torchy {
 namespace {
 
 Processor host_processor() {
 #ifdef __x86_64__
   __builtin_cpu_init();
-  return {__builtin_cpu_is("intel") != 0, __builtin_cpu_supports("avx512bf16") != 0};
+  return {__builtin_cpu_is("intel") != 0, __builtin_cpu_supports("avx512bf16") != 0,
+          __builtin_cpu_supports("avx512f") != 0};
 #else
   return {};
 #endif
@@ -57,21 +61,28 @@ bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k) {
 
 bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_native(dtype); }
 
-// With more, float32's routine is faster, and so is ATen with AVX2 if the values are sorted.
+// With more, the routine is faster.
 bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries) {
-  return boundaries <= (dtype == c10::kFloat ? 15 : 1023);
+  return boundaries <= (dtype != c10::kFloat && processor.gathers_vectors ? 1023 : 15);
 }
 
-// Each channel finds its voxels anew. A routine interpolates float32 on a dense grid.
+// Up to four channels share their indices. A routine interpolates float32 on a dense grid.
 bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool nearest,
                         bool dense_grid) {
-  // ATen's kernel for images is vectorised, which pays less in float64.
-  if (axes == 2) return channels == 1 && (nearest || dtype == c10::kDouble);
+  const bool few = channels <= kMaxUnrolledExtent;
+  // ATen's kernel for images is vectorised: in float32, only fetching pairs gains on it.
+  if (axes == 2) return few && (!nearest || dtype == c10::kDouble);
   if (nearest) return dtype == c10::kFloat || channels <= 2;
-  return channels <= 4 && (dtype != c10::kFloat || !dense_grid);
+  return few && (dtype != c10::kFloat || !dense_grid);
 }
 
 // Otherwise ATen has a kernel of FBGEMM's, which a scatter cannot match.
 bool scatters_bags(c10::ScalarType dtype, bool padded) { return dtype != c10::kFloat || padded; }
+
+// ATen is slow along one axis. With more it makes one pass where the pieces make nine, which must
+// spare a convolution its change of layout, or a large input its trip through memory.
+bool pads_in_pieces(int axes, int64_t channels, int64_t elements, bool pending) {
+  return axes == 1 || channels >= kChannelsToFillLanes || (pending && elements >= 1 << 19);
+}
 
 }  // namespace torchy

@@ -13,6 +13,7 @@ namespace torchy {
 struct Processor {
   bool is_intel = false;  // MKL is tuned for it.
   bool multiplies_bfloat16 = false;
+  bool gathers_vectors = false;  // Without AVX-512, a kernel fetches each lane apart.
 };
 // For tests and profiles, which must not depend on the host. Nothing stands for the host.
 void assume_processor(std::optional<Processor> other);
@@ -37,9 +38,13 @@ bool widens_convolution(c10::ScalarType dtype);
 // Until they are compiled the gathers are slower, so they need many values or points to repay that.
 constexpr int64_t kLargeSearch = 262144;
 constexpr int64_t kLargeSampling = 32768;
+constexpr int64_t kLargeFloatImageSampling = 131072;
 bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries);
 bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool nearest,
                         bool dense_grid);
 bool scatters_bags(c10::ScalarType dtype, bool padded);
+
+// Whether reflection or replication of contiguous data is written as copies of slices, which fuse.
+bool pads_in_pieces(int axes, int64_t channels, int64_t elements, bool pending);
 
 }  // namespace torchy

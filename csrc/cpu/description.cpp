@@ -70,8 +70,9 @@ std::string describe_apply(const Instruction& instruction) {
 }
 
 // It adds the scalars that it takes to the list.
-std::string describe_indirect(const Instruction& instruction, const Access& access, bool by_lane,
+std::string describe_indirect(const Nest& nest, const Instruction& instruction,
                               std::vector<std::string>& scalars) {
+  const Access& access = nest.accesses[instruction.operand];
   const auto new_scalar = [&] {
     scalars.push_back(quoted("int64"));
     return std::to_string(scalars.size() - 1);
@@ -81,7 +82,10 @@ std::string describe_indirect(const Instruction& instruction, const Access& acce
   if (access.store) fields.push_back(quoted(kReduceNames[static_cast<size_t>(instruction.reduce)]));
   for (const int arg : instruction.args) fields.push_back(std::to_string(arg));
   fields.push_back(access.indirect->stride == 1 ? "null" : new_scalar());
-  if (access.store) fields.push_back(by_lane ? "null" : list({new_scalar(), new_scalar()}));
+  if (access.store)
+    fields.push_back(nest.scatters_by_lane ? "null" : list({new_scalar(), new_scalar()}));
+  if (const int first = nest.first_of_pair(instruction); first >= 0)
+    fields.push_back(std::to_string(first));
   return list(fields);
 }
 
@@ -126,6 +130,8 @@ std::string Nest::key() const {
   const auto add = [&](auto... values) { (words.push_back(static_cast<int16_t>(values)), ...); };
   add(axes.count, vector, tile, wide, split(), short_row);
   for (int axis = 0; axis < axes.count; ++axis) add(axes.roles[axis], baked_extent(*this, axis));
+  add(pairs.size());
+  for (const auto& [first, second] : pairs) add(first, second);
   for (const Instruction& instruction : code) {
     add(static_cast<int>(instruction.opcode) << 8 | static_cast<int>(instruction.dtype));
     if (instruction.accesses()) {
@@ -161,10 +167,8 @@ std::string Nest::description() const {
     buffers.push_back(list({quoted(dtype_name(access.dtype)), list(strides)}));
   }
   for (const Instruction& instruction : code) {
-    instructions.push_back(is_indirect(instruction)
-                               ? describe_indirect(instruction, accesses[instruction.operand],
-                                                   scatters_by_lane, scalars)
-                               : describe(instruction, scalars.size()));
+    instructions.push_back(is_indirect(instruction) ? describe_indirect(*this, instruction, scalars)
+                                                    : describe(instruction, scalars.size()));
     if (instruction.opcode == Opcode::kScalar)
       scalars.push_back(quoted(dtype_name(instruction.dtype)));
   }

@@ -211,6 +211,7 @@ int choose_vector_axis(const Nest& nest) {
 // A short outer axis is unrolled if its elements are interleaved, or share work.
 int choose_unrolled_axis(const Nest& nest, int vector) {
   if (nest.elements() < kLargeDomain || nest.scatters()) return -1;
+  const auto indices = nest.axes_of_indices();
   for (int axis = nest.axes.count - 1; axis >= 0; --axis) {
     const int64_t extent = nest.axes.extents[axis];
     if (axis == vector || nest.axes.roles[axis] != Role::kOuter || extent > kMaxUnrolledExtent) {
@@ -219,7 +220,13 @@ int choose_unrolled_axis(const Nest& nest, int vector) {
     const auto interleaved = [&](const Access& access) {
       return access.address.strides[axis] == 1 && access.address.strides[vector] == extent;
     };
+    const auto shares_index = [&](const Access& access) {
+      const AxisSet along = indices[&access - nest.accesses.data()];
+      return Axes::contains(along, vector) && !Axes::contains(along, axis) &&
+             access.address.strides[axis] != 0;
+    };
     if (std::ranges::any_of(nest.accesses, interleaved) ||
+        std::ranges::any_of(nest.accesses, shares_index) ||
         (nest.axes.with(Role::kNested) != 0 && nest.code.size() <= kMaxChainOps)) {
       return axis;
     }
@@ -270,6 +277,29 @@ void repack_or_tile(Nest& nest) {
   }
 }
 
+// A gather takes as long for elements of eight bytes as for those of four.
+void pair_gathers(Nest& nest) {
+  const auto indices = nest.axes_of_indices();
+  const auto is_free = [&](const Instruction& gather) {
+    return gather.opcode == Opcode::kLoad && c10::elementSize(gather.dtype) == 4 &&
+           Axes::contains(indices[gather.operand], nest.vector) && nest.first_of_pair(gather) < 0;
+  };
+  for (int first = 0; first < std::ssize(nest.code); ++first) {
+    if (!is_free(nest.code[first])) continue;
+    const Access& access = nest.accesses[nest.code[first].operand];
+    Address next = access.address;
+    ++next.offset;
+    const auto second = std::ranges::find_if(nest.code, [&](const Instruction& gather) {
+      if (!is_free(gather) || gather.args != nest.code[first].args) return false;
+      const Access& other = nest.accesses[gather.operand];
+      return other.buffer == access.buffer && other.address == next &&
+             other.indirect->stride == access.indirect->stride;
+    });
+    if (second != nest.code.end())
+      nest.pairs.push_back({first, static_cast<int>(second - nest.code.begin())});
+  }
+}
+
 // For a kernel without a float sum, which would have come with its parts.
 int parts_for_threads(const Nest& nest) {
   constexpr int64_t kEnoughRows = 16;
@@ -283,6 +313,14 @@ int parts_for_threads(const Nest& nest) {
 }
 
 }  // namespace
+
+int Nest::first_of_pair(const Instruction& instruction) const {
+  const auto number = &instruction - code.data();
+  for (const auto& [first, second] : pairs) {
+    if (number == first || number == second) return first;
+  }
+  return -1;
+}
 
 int64_t Nest::code_size() const {
   constexpr int64_t kCodeOfPanel = 80;
@@ -343,6 +381,7 @@ Nest arrange(Program program) {
   nest.scatters_by_lane = nest.scatters() && row_axes_of_scatter(nest) == 0;
   place_vector_axis(nest);
   repack_or_tile(nest);
+  pair_gathers(nest);
   if (nest.row_reductions > 0) {
     nest.several_passes = nest.needs_several_passes();
     const int fixed = nest.parts_of_sums();

@@ -26,11 +26,20 @@ struct Nest : Program {
   bool scatters_by_lane = false;  // Otherwise the lanes of a scatter share their index.
   int row_reductions = 0;
   std::vector<Repack> repacks;
+  // Gathers that fetch neighbours at the same index, as one element of twice the size.
+  struct Pair {
+    int first;
+    int second;
+  };
+  std::vector<Pair> pairs;
 
   bool split() const { return parts > 1; }
   int64_t elements() const { return axes.size(~AxisSet{0}); }
   // The stride as the kernel is compiled for it, or nothing if it is an argument.
   std::optional<int64_t> baked_stride(const Access& access, int axis) const;
+
+  // The first instruction of the pair that this one is in, or -1.
+  int first_of_pair(const Instruction& instruction) const;
 
   // About how many vector instructions its body has, once unrolled.
   int64_t code_size() const;

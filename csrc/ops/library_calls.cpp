@@ -135,15 +135,16 @@ Method choose_resize_gradient(const Call& call) {
 
 Method choose_routine(const Call& call, const Routine& routine) {
   // A small image does not repay two changes of layout.
-  if (routine.exact && routine.channels_last && call.tensor(0).numel() < kLargeDomain &&
+  const bool images_last = routine.images == Routine::Images::kChannelsLast;
+  if (routine.exact && images_last && call.tensor(0).numel() < kLargeDomain &&
       !follow_layout(call).images_last)
     return {};
   const bool suits =
       (routine.any_dtype || call.tensor(0).scalar_type() == c10::kFloat) &&
       uses_own_arithmetic(routine.exact || is_large_library_call(call.tensor(0).numel())) &&
-      (!routine.channels_last || may_use_channels_last(call)) && may_use(routine, call);
+      (!images_last || may_use_channels_last(call)) && may_use(routine, call);
   if (!suits) return routine.exact ? follow_layout(call) : Method();
-  return {&routine, routine.channels_last, !routine.exact};
+  return {&routine, images_last, !routine.exact};
 }
 
 // Through a relayout, if that cannot change the routine's bits.
@@ -256,7 +257,7 @@ Handler only_deferring(Handler handler) {
 
 std::vector<at::Tensor> append_library_call(const Call& call, c10::ArrayRef<Layout> results,
                                             const Routine* routine) {
-  const bool follows = routine != nullptr && routine->either_layout;
+  const bool follows = routine != nullptr && routine->images == Routine::Images::kEither;
   return append_call(call, results, routine, follows && follow_layout(call).images_last);
 }
 
@@ -278,7 +279,7 @@ void assign_routine(Node& node, const Routine* routine) {
   if (routine == nullptr || !routine->channel_dim) return;
   const Layout& result = node.layout();
   const int dim = (*routine->channel_dim + result.rank()) % result.rank();
-  const bool innermost = !routine->either_layout || result.strides[dim] == 1;
+  const bool innermost = routine->images != Routine::Images::kEither || result.strides[dim] == 1;
   node.epilogue_channels = innermost ? result.sizes[dim] : result.strides[dim];
 }
 

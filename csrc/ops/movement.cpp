@@ -4,6 +4,9 @@
 
 #include "core/thread_state.h"
 #include "cost/fusion.h"
+#include "cost/providers.h"
+#include "ops/capture.h"
+#include "ops/library_calls.h"
 #include "ops/recording.h"
 #include "ops/strides.h"
 
@@ -186,6 +189,11 @@ void add_margins(std::vector<Block>& blocks, int dim, std::array<int64_t, 2> pad
   }
 }
 
+bool is_pending_now(const at::Tensor& tensor) {
+  const TraceLock lock;
+  return is_pending(tensor);
+}
+
 // reflection_pad1d, replication_pad2d and so on: (self, padding)
 bool record_edge_pad(const Call& call, int padded_dims, bool reflects) {
   const at::Tensor& input = call.tensor(0);
@@ -203,9 +211,13 @@ bool record_edge_pad(const Call& call, int padded_dims, bool reflects) {
     if (pads[at] < 0 || pads[at] > (reflects ? input.size(dim) - 1 : kLargestPad)) return false;
     sizes[dim] += pads[at];
   }
+  const auto format = batched ? input.suggest_memory_format() : c10::MemoryFormat::Contiguous;
+  if (settings().backend != Backend::kJit && format == c10::MemoryFormat::Contiguous &&
+      !pads_in_pieces(padded_dims, input.size(-1 - padded_dims), input.numel(),
+                      is_pending_now(input)))
+    return record_learnt_call(call, run_now);
   const Recording recording;
   if (!readable(input)) return false;
-  const auto format = batched ? input.suggest_memory_format() : c10::MemoryFormat::Contiguous;
   const Layout eager{input.scalar_type(), 0, sizes, strides_in_format(sizes, format)};
   const Layout computed = layout_for(eager, input);
   const Operand source = read_best(input);

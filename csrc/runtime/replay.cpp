@@ -61,7 +61,7 @@ AtenCall::AtenCall(const Node& node, DataOf data_of)
     : op_(node.op),
       eager_strides_(node.eager_strides),
       moved_for_routine_(node.routine != nullptr && !node.routine->exact &&
-                         (node.routine->channels_last || node.routine->either_layout)),
+                         node.routine->images != Routine::Images::kAsInEager),
       trailing_zeros_(node.trailing_zeros),
       stack_(node.args.begin(), node.args.end()) {
   for (size_t slot = 0; (node.wrapped >> slot) != 0; ++slot) {

@@ -13,6 +13,18 @@ bool is_small_beside(const Node& node, const Value& state) {
   });
 }
 
+// As a mask does, with which a later op of the same formula selects.
+bool soon_feeds_large(const Value& value, const Value& state, uint64_t until, size_t& ops_left) {
+  for (const Node* user : value.users) {
+    if (ops_left == 0) return false;
+    --ops_left;
+    if (user->order > until || user->kind != NodeKind::kPointwise || user->partial) continue;
+    if (!is_small_beside(*user, state) || soon_feeds_large(*user->value(), state, until, ops_left))
+      return true;
+  }
+  return false;
+}
+
 // Adds the results that a reader of `state` has led to by the time of `next`. Adds none if it feeds
 // anything large, as a softmax's maximum does, since it then runs with that anyway.
 void follow(const Node& reader, const Value& state, const Node& next, Samples& samples) {
@@ -33,7 +45,11 @@ void follow(const Node& reader, const Value& state, const Node& next, Samples& s
       if (reached.size() == known) ends.push_back(value);
     });
   }
-  samples.append(ends);
+  for (Value* end : ends) {
+    size_t ops_left = kMaxSampleOps;
+    if (end->named() || !soon_feeds_large(*end, state, next.order + kOpsOfFormula, ops_left))
+      samples.push_back(end);
+  }
 }
 
 }  // namespace

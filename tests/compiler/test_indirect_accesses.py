@@ -44,6 +44,21 @@ def test_a_gather(dtype, by_lane, length):
 
 
 @pytest.mark.parametrize("length", [3, 29])
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_a_pair_of_gathers(dtype, length):
+    table = table_of(dtype).flatten()
+    index = indices(len(table) - 1, STEPS, length)
+    out = torch.zeros(STEPS, length, dtype=table.dtype)
+    buffers = [["int64", [None, 1]], [dtype, [0, 0]], [dtype, [0, 0]], [dtype, [None, 1]]]
+    subtract = ["apply", "sub.Tensor", dtype, dtype, [{"value": 1}, {"value": 2}, 1]]
+    code = [["load", 0], ["gather", 2, 0, None, 2], ["gather", 1, 0, None, 2], subtract]
+    operands = [(index.data_ptr(), index.stride()), (table.data_ptr(), (0, 0))]
+    operands += [(table[1:].data_ptr(), (0, 0)), (out.data_ptr(), out.stride())]
+    launch(describe(LOOPS, 1, buffers, [*code, ["store", 3, 3]]), out.shape, operands)
+    assert out.equal(table[index + 1] - table[index])
+
+
+@pytest.mark.parametrize("length", [3, 29])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_scatter_adds_in_order_to_its_own_targets(dtype, length):
     table, index = table_of(dtype), indices(9, STEPS)

@@ -8,7 +8,6 @@ from support.runtime import (
     compiling,
     counter,
     flushes,
-    needs_routines,
     run_eagerly,
     start_counting,
 )
@@ -196,7 +195,12 @@ def test_a_range_is_forgotten_at_a_write(spoil, jit):
 @pytest.mark.parametrize("mode", ["reflect", "replicate"])
 @pytest.mark.parametrize(
     ("shape", "padding"),
-    [((3, 20_000), (5, 0)), ((4, 3, 3000), (2, 9)), ((2, 3, 90, 80), (1, 2, 89, 0))],
+    [
+        ((3, 20_000), (5, 0)),
+        ((4, 3, 3000), (2, 9)),
+        ((2, 3, 90, 80), (1, 2, 89, 0)),
+        ((2, 16, 40, 30), (1, 2, 3, 1)),
+    ],
 )
 def test_padding_by_the_edges_is_deferred(shape, padding, mode, backend):
     def program():
@@ -206,6 +210,24 @@ def test_padding_by_the_edges_is_deferred(shape, padding, mode, backend):
 
     assert_like_eager(program, backend, exact=True)
     assert all(map(torchy.is_pending, program()))
+
+
+@pytest.mark.parametrize(
+    ("shape", "pending", "in_pieces"),
+    [
+        ((2, 16, 40, 40), False, True),
+        ((1, 1, 800, 800), True, True),
+        ((1, 1, 800, 800), False, False),
+        ((1, 3, 200, 200), True, False),
+    ],
+)
+def test_edges_are_padded_in_pieces_only_where_that_wins(shape, pending, in_pieces, auto):
+    def program():
+        torchy.flush(x := rand(*shape))
+        return F.pad(x * 2 if pending else x, (1, 1, 1, 1), "reflect")
+
+    assert_like_eager(program, auto, exact=True, deferred=0)
+    assert ("reflection_pad2d" in torchy.explain(program())) != in_pieces
 
 
 @pytest.mark.parametrize("stray", [0.5, 3, 1e9, float("inf"), float("nan")])
@@ -300,123 +322,6 @@ def test_bad_offsets_raise_as_in_eager(place, offset, auto):
 
     with pytest.raises(RuntimeError, match="offsets"):
         program()
-
-
-@pytest.mark.parametrize("right", [False, True])
-@pytest.mark.parametrize("length", [1, 2, 7, 8, 15])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64, torch.int32])
-def test_a_short_search_is_a_chain_of_gathers(dtype, length, right, auto):
-    def program():
-        values, jumbled = (
-            picks(9, 30000, low=-9, high=99).to(dtype),
-            picks(9, length, high=90).to(dtype),
-        )
-        if dtype.is_floating_point:
-            values[0, :3] = torch.tensor([torch.nan, torch.inf, -torch.inf])
-            jumbled[1, length // 2] = torch.nan
-        rows = jumbled.sort().values
-        start_counting()
-        return [
-            torch.bucketize(values, rows[0], right=right, out_int32=True),
-            torch.searchsorted(rows, values, side="right" if right else "left"),
-            torch.searchsorted(jumbled, values, right=right),
-        ]
-
-    counters = assert_like_eager(program, auto, exact=True)
-    assert counters["rewrites"]["decomposition"] >= 3
-
-
-def test_a_bad_search_raises_at_its_statement(jit):
-    values, rows = rand(9, 8000).double(), rand(9, 5).double()
-    for search in (
-        lambda: torch.searchsorted(rows, values, right=True, side="left"),
-        lambda: torch.searchsorted(rows, values, side="up"),
-        lambda: torch.searchsorted(rows[:3], values),
-        lambda: torch.bucketize(values, rows),
-    ):
-        with pytest.raises(RuntimeError):
-            search()
-
-
-@needs_routines
-@pytest.mark.parametrize("align_corners", [False, True])
-@pytest.mark.parametrize("padding", ["zeros", "border"])
-@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_a_volume_is_sampled_by_gathers(dtype, mode, padding, align_corners, auto):
-    def program():
-        # Many of these lie half way between two voxels.
-        grid = (picks(2, 3, 20, 30, 31, low=-50, high=50).to(dtype) / 40).movedim(1, -1)
-        grid[0, 0, 0, :4, 1] = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30])
-        volume = rand(2, 2, 5, 8, 11).to(dtype)
-        volume[0, 0, 0, 0, 0] = torch.inf  # What a point outside fetches, and must not use.
-        start_counting()
-        return F.grid_sample(volume, grid, mode, padding, align_corners)
-
-    counters = assert_like_eager(program, auto, exact=True)
-    assert counters["rewrites"]["decomposition"] >= 1
-
-
-@needs_routines
-@pytest.mark.parametrize("padding", ["zeros", "border"])
-@pytest.mark.parametrize(
-    ("sides", "align_corners", "gathers"),
-    [((11, 21), True, True), ((1, 5), True, True), ((8, 32), False, True), ((8, 20), False, False)],
-)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-def test_labels_are_sampled_by_gathers(dtype, sides, align_corners, gathers, padding, auto):
-    def program():
-        grid = (picks(2, 2, 150, 131, low=-100, high=100).to(dtype) / 80).movedim(1, -1)
-        strays = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 3e9, 2.0**51])
-        grid[0, 0, :7, 1] = grid[1, 1, :7, 0] = strays
-        labels = rand(2, 1, *sides).to(dtype)
-        start_counting()
-        return F.grid_sample(labels, grid, "nearest", padding, align_corners)
-
-    counters = assert_like_eager(program, auto, exact=True, deferred=0)
-    assert ("decomposition" in counters["rewrites"]) == gathers
-
-
-@needs_routines
-@pytest.mark.parametrize("padding", ["zeros", "border"])
-@pytest.mark.parametrize(("sides", "align_corners"), [((11, 21), True), ((8, 32), False)])
-def test_a_float64_field_is_interpolated_by_gathers(sides, align_corners, padding, auto):
-    def program():
-        grid = (picks(2, 2, 150, 131, low=-100, high=100).double() / 80).movedim(1, -1)
-        strays = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 3e9, 2.0**51])
-        grid[0, 0, :7, 1] = grid[1, 1, :7, 0] = strays
-        field = rand(2, 1, *sides).double()
-        field[0, 0, 0, 0] = torch.inf
-        start_counting()
-        return F.grid_sample(field, grid, "bilinear", padding, align_corners)
-
-    counters = assert_like_eager(program, auto, tolerance=1e-14)
-    assert counters["rewrites"]["decomposition"] >= 1
-
-
-@pytest.mark.parametrize("right", [False, True])
-@pytest.mark.parametrize("length", [16, 100, 1023])
-@pytest.mark.parametrize("dtype", [torch.float64, torch.int64])
-def test_a_long_search_is_gathers(dtype, length, right, auto):
-    def program():
-        edges = picks(length, low=-400, high=400).to(dtype).sort().values
-        values = picks(270001, low=-500, high=500).to(dtype)
-        start_counting()
-        return torch.bucketize(values, edges, right=right)
-
-    assert assert_like_eager(program, auto, exact=True)["rewrites"]["decomposition"] >= 1
-
-
-def test_gathers_are_not_taken_where_they_lose(auto):
-    def program():
-        values, boundaries = rand(270000).double(), rand(1024).double().sort().values
-        volume, grid = rand(1, 3, 5, 8, 11).double(), rand(1, 40, 30, 31, 3).double()
-        start_counting()
-        places = torch.bucketize(values, boundaries)
-        return places, F.grid_sample(volume, grid, "nearest", align_corners=False)
-
-    counters = assert_like_eager(program, auto, exact=True, deferred=0)
-    assert "decomposition" not in counters["rewrites"]
 
 
 @pytest.mark.parametrize("sparse", [False, True])

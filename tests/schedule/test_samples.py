@@ -74,6 +74,27 @@ def test_statistics_that_feed_the_next_step_are_no_samples(jit):
     assert counter("kernel_launches") == 1
 
 
+def test_masks_that_a_formula_selects_with_are_no_samples(jit):
+    torchy.flush(x := whole(100_000).clone())
+    start_counting()
+    for _ in range(6):
+        x = x * 2
+        mask = x > 5
+        x = x - 3
+        x = x.where(mask, 1)
+    del mask
+    torchy.flush(x)
+    assert counter("kernel_launches") == 1
+
+
+def test_a_sum_over_short_rows_is_shared_between_threads(jit):
+    """Nested in the last sum, whose few terms make one part, it would run on one thread."""
+    torchy.flush(x := whole(16_000, 32).clone())
+    start_counting()
+    torchy.flush(x.amax(1).sum())
+    assert counter("kernel_launches") == 2
+
+
 def test_a_kernel_makes_only_a_few_passes_over_a_row(jit):
     def program():
         torchy.flush(x := whole(20_000).clone())

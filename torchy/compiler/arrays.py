@@ -70,6 +70,16 @@ class Array:
         data = registers.gather(self.builder, address, self.dtype, stride, position, offsets)
         return self.builder.from_memory(data, self.dtype, position.lanes)
 
+    def gather_from_pair(self, point: Point, offsets: Value, *, second: bool) -> Value:
+        """Each lane fetches its 32-bit element and the next, and keeps one of them."""
+        builder, position = self.builder, point[self.vector]
+        address, stride, lanes = self.address(point), self.strides[self.vector], position.lanes
+        pairs = registers.gather(builder, address, self.dtype, stride, position, offsets, "int64")
+        vector = memory_type(self.dtype, 2 * lanes)
+        both = builder.assign(f"bitcast {memory_type('int64', lanes)} {pairs} to {vector}")
+        data = builder.shuffle(vector, both, "poison", range(second, 2 * lanes, 2))
+        return builder.from_memory(data, self.dtype, lanes)
+
     def store(self, values: dict[Point, Value]) -> None:
         """Store a step's values, which cover every position of the baked axes."""
         for point, value in values.items():

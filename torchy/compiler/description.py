@@ -31,6 +31,7 @@ class Indirection:
     index: int  # A value. The others are scalars.
     stride: int | None
     targets: tuple[int, ...] = ()
+    pair: int | None = None  # The first of two gathers that fetch neighbours.
 
 
 @dataclass(frozen=True)
@@ -162,10 +163,13 @@ class Description:
         if opcode == "store":
             return self._store(*fields)
         if opcode == "gather":
-            return self._indirect(opcode, fields[0], (), *fields[1:])
+            return self._indirect(
+                opcode, fields[0], (), Indirection(fields[1], fields[2], (), *fields[3:])
+            )
         if opcode == "scatter":
             slot, kind, value, index, stride, targets = fields
-            return self._indirect("store", slot, (value,), index, stride, targets or (), kind)
+            indirection = Indirection(index, stride, tuple(targets or ()))
+            return self._indirect("store", slot, (value,), indirection, kind)
         raise ValueError(f"unknown instruction {opcode!r}")
 
     def _inherited(self, operands: tuple[int, ...]) -> tuple[set[int], int]:
@@ -207,11 +211,10 @@ class Description:
         opcode: str,
         slot: int,
         terms: tuple[int, ...],
-        index: int,
-        stride: int | None,
-        targets: Iterable[int] = (),
+        indirection: Indirection,
         kind: str = "",
     ) -> Instruction:
+        index, targets = indirection.index, indirection.targets
         buffer, operands = self.buffers[slot], (*terms, index)
         if targets and (self.vector in self.code[index].axes or self.vector not in buffer.axes):
             raise ValueError("the lanes of a scatter could collide")
@@ -224,7 +227,7 @@ class Description:
             level,
             slot,
             name=kind,
-            indirection=Indirection(index, stride, tuple(targets)),
+            indirection=indirection,
         )
 
     def _store(self, slot: int, value: int) -> Instruction:

@@ -237,9 +237,7 @@ class Evaluator:
         if instruction.opcode == "load":
             return self.arguments.array(instruction.slot).load(point)
         if instruction.opcode == "gather":
-            return self.arguments.array(instruction.slot).gather(
-                point, self.offsets(instruction, point)
-            )
+            return self._gather(instruction, point)
         if instruction.opcode == "index":
             return self.arguments.index(instruction.slot, point)
         if instruction.opcode == "scalar":
@@ -251,6 +249,16 @@ class Evaluator:
         return ops.apply(
             self.builder, instruction.name, instruction.dtype, instruction.compute, arguments
         )
+
+    def _gather(self, instruction: Instruction, point: Point) -> Value:
+        assert instruction.indirection is not None
+        pair = instruction.indirection.pair
+        first = instruction if pair is None else self.description.code[pair]
+        table, offsets = self.arguments.array(first.slot), self.offsets(first, point)
+        if pair is None:
+            return table.gather(point, offsets)
+        # Both ask for the same load, which the builder writes once.
+        return table.gather_from_pair(point, offsets, second=instruction is not first)
 
     def _reducer(self, instruction: Instruction) -> Reducer:
         description = self.description

@@ -114,11 +114,12 @@ def gather(
     stride: Int,
     position: Position,
     shifts: Value | None = None,
+    read_as: str | None = None,
 ) -> str:
     lanes = position.lanes
-    vector = memory_type(dtype, lanes)
+    vector = memory_type(read_as or dtype, lanes)
     addresses, mask = _lane_addresses(builder, address, dtype, stride, position, shifts)
-    callee = f"{vector} @llvm.masked.gather.{_suffix(dtype, lanes)}.v{lanes}p0"
+    callee = f"{vector} @llvm.masked.gather.{_suffix(read_as or dtype, lanes)}.v{lanes}p0"
     builder.declarations.add(f"declare {callee}(<{lanes} x ptr>, {mask.type}, {vector})")
     operands = f"<{lanes} x ptr> align 1 {addresses}, {mask.typed}, {vector} zeroinitializer"
     return builder.assign(f"call {callee}({operands})")

@@ -193,7 +193,7 @@ class Tuning:
         if not varying:  # A scatter of constants.
             return Stepping(self.lanes, 1, masked=False)
         cost = self._cost(varying)
-        chain = self._longest_chain(varying, lambda item: 1)
+        chain = self._longest_chain(varying, self._latency)
         copies = self._useful_copies(varying, chain) // max(self._repeats(code[n]) for n in varying)
         is_serial = chain * _SERIAL_SHARE >= cost
         budget = _CODE_BUDGET * (2 if is_serial else 1)
@@ -220,6 +220,9 @@ class Tuning:
         if description.unbaked(description.inner):
             return 2 if self._cost(varying) <= _SMALL_BODY else 1
         return 2 if self._longest_chain(varying, self._unit_cost) >= _LONG_CHAIN // 2 else 1
+
+    def _latency(self, instruction: Instruction) -> int:
+        return 8 if self._description.indexes_lanes(instruction) else 1
 
     def _longest_chain(self, numbers: list[int], length_of: Callable[[Instruction], int]) -> int:
         code = self._description.code

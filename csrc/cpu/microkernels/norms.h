@@ -62,14 +62,10 @@ void add_moments(const float* terms, int64_t stride, int64_t rows, int64_t colum
   }
 }
 
-// Each of `rows` vectors that lie `stride` apart.
 template <class Isa>
-TORCHY_INLINE void normalise_rows(const float* values, int64_t stride, int64_t rows, int64_t lanes,
-                                  const typename Isa::Vector (&by)[3], float* out) {
-  for (int64_t at = 0; at < rows * stride; at += stride) {
-    const auto centred = load_lanes<Isa>(values + at, lanes) - by[0];
-    store_lanes<Isa>(out + at, Isa::fma(centred, by[1], by[2]), lanes);
-  }
+TORCHY_INLINE void normalise_lanes(const float* values, int64_t lanes,
+                                   const typename Isa::Vector (&by)[3], float* out) {
+  store_lanes<Isa>(out, Isa::fma(load_lanes<Isa>(values, lanes) - by[0], by[1], by[2]), lanes);
 }
 
 template <class Isa>
@@ -78,15 +74,16 @@ void normalise(const float* values, int64_t rows, int64_t channels, Normalisatio
     const typename Isa::Vector all[] = {broadcast<Isa>(by.means), broadcast<Isa>(by.scales),
                                         broadcast<Isa>(by.biases)};
     const int64_t whole = rows / Isa::kLanes * Isa::kLanes;
-    normalise_rows<Isa>(values, Isa::kLanes, rows / Isa::kLanes, Isa::kLanes, all, out);
-    if (whole < rows) normalise_rows<Isa>(values + whole, 1, 1, rows - whole, all, out + whole);
+    for (int64_t at = 0; at < whole; at += Isa::kLanes)
+      normalise_lanes<Isa>(values + at, Isa::kLanes, all, out + at);
+    if (whole < rows) normalise_lanes<Isa>(values + whole, rows - whole, all, out + whole);
     return;
   }
   const int64_t whole = channels / Isa::kLanes * Isa::kLanes;
   for (int64_t start = 0; start < rows * channels; start += channels) {
     const auto apply = [&](int64_t at, int64_t lanes) {
-      normalise_rows<Isa>(
-          values + start + at, 1, 1, lanes,
+      normalise_lanes<Isa>(
+          values + start + at, lanes,
           {load_lanes<Isa>(by.means + at, lanes), load_lanes<Isa>(by.scales + at, lanes),
            load_lanes<Isa>(by.biases + at, lanes)},
           out + start + at);

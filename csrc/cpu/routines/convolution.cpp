@@ -138,7 +138,7 @@ void convolve_backward(const Routine::Call& call) {
 const Routine kConvolution{.name = "channels_last_convolution",
                            .supports = can_convolve,
                            .run = convolve,
-                           .channels_last = true,
+                           .images = Routine::Images::kChannelsLast,
                            .channel_dim = 1,
                            .weight = [](Routine::Arguments /*args*/) { return 1; }};
 
@@ -146,7 +146,7 @@ const Routine kConvolutionBackward{.name = "convolution_backward",
                                    .ops = {"convolution_backward"},
                                    .supports = can_convolve_backward,
                                    .run = convolve_backward,
-                                   .channels_last = true,
+                                   .images = Routine::Images::kChannelsLast,
                                    .image_rank = 0,
                                    .filters = {.argument = 2, .result = 1},
                                    .needs_first_result = false};

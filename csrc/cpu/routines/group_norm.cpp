@@ -3,7 +3,6 @@
 // over its channels, then the strands, and then the parts.
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <vector>
 
 #include "cpu/library/scratch.h"
@@ -56,15 +55,8 @@ struct Layer {
         epsilon(call.args[7].toDouble()),
         channels_last(call.args[0].toTensor().stride(1) == 1),
         ahead(!channels_last && call.args[0].toTensor().numel() >= kBeyondCache ? kAhead : 0),
-        weights(values_of(call.args[1], 1)),
-        biases(values_of(call.args[2], 0)) {}
-
-  std::vector<float> values_of(const c10::IValue& arg, float absent) const {
-    std::vector<float> values(channels, absent);
-    if (const at::Tensor given = tensor_or_none(arg); given.defined())
-      std::memcpy(values.data(), given.const_data_ptr(), given.nbytes());
-    return values;
-  }
+        weights(values_or(tensor_or_none(call.args[1]), channels, 1.0F)),
+        biases(values_or(tensor_or_none(call.args[2]), channels, 0.0F)) {}
 
   int64_t channels;
   int64_t pixels;
@@ -114,11 +106,8 @@ class Slab {
 
   // A group's origin is its first element.
   void choose_origins() {
-    for (int64_t channel = 0; channel < channels_; channel += layer_.members) {
-      float first = 0;
-      std::memcpy(&first, static_cast<const void*>(input_ + channel), sizeof first);
-      std::fill_n(&origins_[channel], layer_.members, first);
-    }
+    for (int64_t channel = 0; channel < channels_; channel += layer_.members)
+      std::fill_n(&origins_[channel], layer_.members, unaligned(input_ + channel));
     for (int64_t done = channels_; done < std::ssize(origins_); done *= 2)
       std::copy_n(origins_.begin(), done, &origins_[done]);
   }
@@ -236,7 +225,7 @@ void group_norm(const Routine::Call& call) {
 const Routine kGroupNorm{.name = "group_norm",
                          .supports = can_normalise,
                          .run = group_norm,
-                         .either_layout = true,
+                         .images = Routine::Images::kEither,
                          .image_rank = 0,
                          .needs_first_result = false,
                          .channel_dim = 1};

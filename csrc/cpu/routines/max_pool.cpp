@@ -100,7 +100,7 @@ const Routine kMaxPool{.name = "max_pool",
                        .ops = {"max_pool2d_with_indices"},
                        .supports = can_max_pool,
                        .run = max_pool,
-                       .channels_last = true,
+                       .images = Routine::Images::kChannelsLast,
                        .exact = true};
 
 }  // namespace torchy::cpu

@@ -3,6 +3,9 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstring>
+#include <vector>
+
 #include "cpu/routines/table.h"
 
 namespace torchy::cpu {
@@ -22,6 +25,22 @@ inline const float* floats_of(const at::Tensor& tensor) {
 template <class Element>
 const Element* elements_of(const at::Tensor& tensor) {
   return tensor.defined() ? static_cast<const Element*>(tensor.const_data_ptr()) : nullptr;
+}
+
+// A tensor's elements need not be aligned.
+template <class T>
+T unaligned(const T* address) {
+  T value;
+  std::memcpy(&value, static_cast<const void*>(address), sizeof value);
+  return value;
+}
+
+// An aligned copy of a dense tensor of `count` values, or `absent` for each if it is undefined.
+template <class T>
+std::vector<T> values_or(const at::Tensor& tensor, int64_t count, T absent) {
+  std::vector<T> values(count, absent);
+  if (tensor.defined()) std::memcpy(values.data(), tensor.const_data_ptr(), tensor.nbytes());
+  return values;
 }
 
 // Calls `body` with a value of the microkernels' type for float32 or a half type.

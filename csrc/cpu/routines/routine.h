@@ -42,9 +42,12 @@ struct Routine {
   bool (*supports)(Arguments args);
   void (*run)(const Call& call);
 
-  bool channels_last = false;  // Its images, as arguments and results, are dense and channels-last.
-  // Or they are dense in whichever layout they are found in, which does not change its bits.
-  bool either_layout = false;
+  // The layout of its images, as arguments and results.
+  enum class Images : uint8_t {
+    kAsInEager,
+    kChannelsLast,  // And dense.
+    kEither,        // Dense in whichever layout they are found in, which does not change its bits.
+  } images = Images::kAsInEager;
   // Of a batch of its images, as a tensor of lower rank has no batch. 0 if it takes only batches.
   int image_rank = 4;
   Filters filters{};

@@ -81,11 +81,17 @@ bool record_parts(const Call& call, AnyDecomposition decomposition) {
 }
 
 Handler decomposed(Decomposition decomposition, Handler::SizeTest is_large) {
-  const auto record = [=](const Call& call) {
-    const bool parts = uses_own_arithmetic(is_large({call.op, call.args}));
+  return decomposed(
+      decomposition, [=](const Call& call) { return is_large({call.op, call.args}); }, is_large);
+}
+
+Handler decomposed(Decomposition decomposition, std::function<bool(const Call&)> is_large,
+                   Handler::SizeTest may_be_large) {
+  const auto record = [decomposition, is_large = std::move(is_large)](const Call& call) {
+    const bool parts = uses_own_arithmetic(is_large(call));
     return parts ? record_parts(call, decomposition) : record_whole(call, decomposition);
   };
-  return {record, is_large};
+  return {record, may_be_large};
 }
 
 Handler always_decomposed(Decomposition decomposition) {

@@ -30,6 +30,9 @@ bool at_least(const Operands& operands) {
 
 // A handler that decomposes large calls, and defers the others whole.
 Handler decomposed(Decomposition decomposition, Handler::SizeTest is_large);
+// For a test that needs more than the operands. `may_be_large` must pass whatever it passes.
+Handler decomposed(Decomposition decomposition, std::function<bool(const Call&)> is_large,
+                   Handler::SizeTest may_be_large);
 // For a decomposition that is exact.
 Handler always_decomposed(Decomposition decomposition);
 

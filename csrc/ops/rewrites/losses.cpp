@@ -163,7 +163,7 @@ template <bool kBackward>
 bool record_class_loss(const Call& call) {
   const auto loss = ClassLoss::parse(call.args.subspan(kBackward ? 1 : 0));
   if (!loss) return false;
-  if (!uses_own_arithmetic(loss->scores.numel() >= kLargeSoftmax)) {
+  if (!uses_own_arithmetic(loss->scores.numel() >= kLargeClassLoss)) {
     return checked_range(loss->target, loss->valid(), call.op).within(loss->valid()) &&
            record_learnt_call(call, run_now);
   }
@@ -191,8 +191,8 @@ void add_loss_decompositions(Handlers& handlers) {
   handlers["huber_loss"] = without_tangents(decomposed(smooth_l1_loss<true>, kIsLarge));
   handlers["binary_cross_entropy"] = without_tangents({record_binary_cross_entropy, kIsLarge});
   handlers["mse_loss_backward"] = decomposed(mse_loss_backward, kIsLarge);
-  handlers["nll_loss_forward"] = {record_class_loss<false>, at_least<kLargeSoftmax>};
-  handlers["nll_loss_backward"] = {record_class_loss<true>, at_least<kLargeSoftmax>};
+  handlers["nll_loss_forward"] = {record_class_loss<false>, at_least<kLargeClassLoss>};
+  handlers["nll_loss_backward"] = {record_class_loss<true>, at_least<kLargeClassLoss>};
 }
 
 }  // namespace torchy

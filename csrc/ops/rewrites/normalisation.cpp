@@ -3,11 +3,10 @@
 #include <c10/util/accumulate.h>
 
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
 #include "core/thread_state.h"
-#include "cpu/routines/table.h"
+#include "cpu/routines/operands.h"
 #include "ops/capture.h"
 #include "ops/library_calls.h"
 #include "ops/recording.h"
@@ -162,15 +161,10 @@ template <class T>
 std::pair<Tensor, Tensor> fold(const std::array<Tensor, 4>& statistics, const Channels& channels,
                                double epsilon) {
   const Scoped<bool> native(this_thread.in_native_kernel, true);
-  const auto values_of = [&](const Tensor& tensor, T absent) {
-    std::vector<T> values(channels.count, absent);
-    if (tensor.defined()) std::memcpy(values.data(), tensor.const_data_ptr(), tensor.nbytes());
-    return values;
-  };
-  const auto weight = values_of(statistics[0], 1);
-  const auto bias = values_of(statistics[1], 0);
-  const auto mean = values_of(statistics[2], 0);
-  const auto variance = values_of(statistics[3], 1);
+  const auto weight = cpu::values_or<T>(statistics[0], channels.count, 1);
+  const auto bias = cpu::values_or<T>(statistics[1], channels.count, 0);
+  const auto mean = cpu::values_or<T>(statistics[2], channels.count, 0);
+  const auto variance = cpu::values_or<T>(statistics[3], channels.count, 1);
   std::pair folded{at::empty(channels.sizes, statistics[2].options()),
                    at::empty(channels.sizes, statistics[2].options())};
   T* scale = folded.first.template mutable_data_ptr<T>();
@@ -305,21 +299,15 @@ bool record_group_norm(const Call& call) {
   return call.finish(results);
 }
 
-bool is_large_batch(const c10::TensorImpl& x) {
-  const bool fills_lanes = x.dim() > 2 && x.strides()[1] == 1 && x.size(1) >= kChannelsToFillLanes;
-  return is_large_batch_norm(x.dtype().toScalarType(), x.numel(), fills_lanes);
-}
-
-// (grad_out, input, ...)
-bool is_large_batch_gradient(const Operands& operands) {
-  return operands.tensors.size() > 1 && is_large_batch(*operands.tensors[1].impl);
+bool is_large_batch(const Tensor& x) {
+  const bool fills_lanes = x.dim() > 2 && x.stride(1) == 1 && x.size(1) >= kChannelsToFillLanes;
+  return is_large_batch_norm(x.scalar_type(), x.numel(), fills_lanes);
 }
 
 // It updates its arguments, so a call that is not decomposed runs now.
 bool record_batch_norm(const Call& call) {
   const Tensor& x = call.tensor(0);
-  const bool large = call.args[5].toBool() ? is_large_batch(*x.unsafeGetTensorImpl())
-                                           : x.numel() >= kLargeFixedNorm;
+  const bool large = call.args[5].toBool() ? is_large_batch(x) : x.numel() >= kLargeFixedNorm;
   return uses_own_arithmetic(large) && record_parts(call, batch_norm);
 }
 
@@ -335,7 +323,9 @@ void add_normalisation_decompositions(Handlers& handlers) {
                                                  std::span<const c10::IValue> args) {
     return (argument == 3 || argument == 4) && args[5].toBool();  // The running statistics.
   };
-  handlers["native_batch_norm_backward"] = decomposed(batch_norm_backward, is_large_batch_gradient);
+  handlers["native_batch_norm_backward"] = decomposed(
+      batch_norm_backward, [](const Call& call) { return is_large_batch(call.tensor(1)); },
+      at_least<kLargeImageNorm>);
 }
 
 }  // namespace torchy

@@ -1,11 +1,14 @@
 // grid_sample, as one gather for each corner where that is faster than a whole kernel.
 #include <ATen/Parallel.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/grid_sampler_2d.h>
 #include <ATen/ops/grid_sampler_2d_backward.h>
 
-#include <bit>
+#include <cmath>
 #include <numeric>
 
+#include "core/thread_state.h"
 #include "cost/fusion.h"
 #include "cost/providers.h"
 #include "cpu/microkernels/table.h"
@@ -24,37 +27,69 @@ enum Outside : uint8_t { kZerosOutside, kBorderOutside };
 
 // A pixel or voxel that each point reads, found one axis at a time.
 struct Corner {
-  Tensor place;
+  Tensor place;  // Undefined for the one after the last corner's.
   Tensor inside;
   Tensor weight;  // Undefined for the nearest.
 
   Corner joined(const Corner& other) const {
-    return {place.add(other.place), inside.logical_and(other.inside),
+    return {place.defined() ? place.add(other.place) : place, inside.logical_and(other.inside),
             weight.defined() ? weight.mul(other.weight) : weight};
   }
 };
 
+// Some builds of ATen's kernel for images fuse the product in a position with the subtraction. A
+// pixel of 1 between two of 0 shows the position.
+template <class T>
+bool fuses_position() {
+  const NativeScope native;
+  const T coordinate = -0.57;  // The two ways differ here, in both types.
+  const auto dtype = c10::CppTypeToScalarType<T>::value;
+  const Tensor pixels = at::arange(3, dtype).eq(1).to(dtype).view({1, 1, 1, 3});
+  const Tensor point = at::full({1, 1, 1, 2}, coordinate, dtype);
+  point.select(3, 1).zero_();
+  const T position =
+      at::grid_sampler_2d(pixels, point, kLinear, kZerosOutside, false).template item<T>();
+  return position == std::fma(coordinate + 1, T{1.5}, T{-0.5});
+}
+
 // (input, grid, interpolation_mode, padding_mode, align_corners), with ATen's roundings.
+Tensor position_along(int axis, Arguments args) {
+  const Tensor& input = args[0].toTensor();
+  const auto size = static_cast<double>(input.size(-1 - axis));
+  const Tensor shifted = args[1].toTensor().select(-1, axis).unsqueeze(1).add(1);
+  if (args[4].toBool()) return shifted.mul((size - 1) / 2);
+  if (input.dim() == 5) return shifted.mul(size).sub(1).mul(0.5);
+  static const std::array fused{fuses_position<float>(), fuses_position<double>()};
+  if (!fused[input.scalar_type() == c10::kDouble ? 1 : 0]) return shifted.mul(size / 2).sub(0.5);
+  return at::full(shifted.sizes(), -0.5, shifted.options()).add(shifted, size / 2);
+}
+
 std::vector<Corner> corners_along(int axis, Arguments args) {
   const Tensor& input = args[0].toTensor();
   const int64_t size = input.size(-1 - axis);
-  const Tensor shifted = args[1].toTensor().select(-1, axis).unsqueeze(1).add(1);
-  Tensor position =
-      args[4].toBool() ? shifted.mul(0.5).mul(size - 1) : shifted.mul(size).sub(1).mul(0.5);
+  Tensor position = position_along(axis, args);
   // ATen sends a NaN to the far border of a volume, and to the near one of an image.
   if (args[3].toInt() == kBorderOutside) {
     position = input.dim() == 5 ? position.clamp_min(0).where(position.lt(size - 1), size - 1)
                                 : position.clamp_max(size - 1).where(position.gt(0), 0);
   }
   const auto corner = [&](const Tensor& voxel, const Tensor& weight) {
-    const Tensor inside = voxel.ge(0).logical_and(voxel.lt(size));
-    return Corner{voxel.where(inside, 0).to(c10::kInt).mul(input.stride(-1 - axis)), inside,
-                  weight};
+    const Tensor place = voxel.clamp(0, size - 1);
+    return Corner{place.mul(input.stride(-1 - axis)), place.eq(voxel), weight};
   };
-  if (args[2].toInt() == kNearest) return {corner(position.round(), {})};
+  // On x86, which alone comes here, a NaN or a huge position becomes the lowest integer.
+  if (args[2].toInt() == kNearest) return {corner(position.round().to(c10::kInt), {})};
   const Tensor below = position.floor();
-  const Tensor above = below.add(1);
-  return {corner(below, above.sub(position)), corner(above, position.sub(below))};
+  const Tensor voxel = below.to(c10::kInt);
+  const Tensor low = below.add(1).sub(position);
+  const Tensor high = position.sub(below);
+  if (axis > 0) return {corner(voxel, low), corner(voxel.add(1), high)};
+  // Two neighbours, which a kernel fetches as one. At an edge they move inwards, and trade places.
+  const Tensor first = voxel.clamp(0, size - 2);
+  const Tensor moved = first.sub(voxel);
+  const Tensor stayed = moved.eq(0);
+  return {{first, stayed.logical_or(moved.eq(1)), low.where(stayed, high)},
+          {{}, stayed.logical_or(moved.eq(-1)), high.where(stayed, low)}};
 }
 
 Results gathered_samples(Arguments args) {
@@ -73,10 +108,11 @@ Results gathered_samples(Arguments args) {
   Tensor table = voxels;
   while (table.dim() < std::ssize(sizes)) table = table.unsqueeze(2);
   table = table.expand(table_sizes);
+  Tensor index;
   Tensor total;
   for (const auto& [place, inside, weight] : corners) {
-    const Tensor index = place.clamp(0, voxels.size(2) - 1).to(c10::kLong);
-    const Tensor voxel = table.gather(-1, index.expand(sizes));
+    if (place.defined()) index = place.to(c10::kLong).expand(sizes);
+    const Tensor voxel = table.slice(-1, place.defined() ? 0 : 1).gather(-1, index);
     if (!weight.defined()) return {contiguous(voxel.where(inside, 0))};
     // In an image, a weight that is NaN counts outside too.
     const Tensor term =
@@ -86,14 +122,6 @@ Results gathered_samples(Arguments args) {
   return {contiguous(total)};
 }
 
-// Some of ATen's kernels fuse the product in a position, and then break ties in another way.
-bool rounds_as_written(const Tensor& input, bool aligns_corners) {
-  const auto scales_exactly = [](uint64_t size) { return std::has_single_bit(size); };
-  if (cpu::host_microkernels() == nullptr) return false;
-  return input.dim() == 5 || aligns_corners ||
-         std::ranges::all_of(input.sizes().slice(2), scales_exactly);
-}
-
 template <int kAxes>
 bool takes_gathers(const Call& call) {
   constexpr int64_t kLongestSide = int64_t{1} << 24;  // That float32 can count.
@@ -101,14 +129,17 @@ bool takes_gathers(const Call& call) {
   const Tensor& grid = call.tensor(1);
   const int64_t mode = call.args[2].toInt();
   const int64_t outside = call.args[3].toInt();
+  const int64_t fewest_points =
+      kAxes == 2 && input.scalar_type() == c10::kFloat ? kLargeFloatImageSampling : kLargeSampling;
   return input.dim() == kAxes + 2 && grid.dim() == kAxes + 2 && grid.size(0) == input.size(0) &&
          grid.size(-1) == kAxes && is_wide_float(input) &&
          grid.scalar_type() == input.scalar_type() && input.is_contiguous() &&
          input.numel() <= std::numeric_limits<int32_t>::max() &&
-         std::ranges::max(input.sizes()) < kLongestSide && (mode == kLinear || mode == kNearest) &&
+         std::ranges::max(input.sizes()) < kLongestSide && input.size(-1) > 1 &&
+         (mode == kLinear || mode == kNearest) &&
          (outside == kZerosOutside || outside == kBorderOutside) &&
-         rounds_as_written(input, call.args[4].toBool()) &&
-         uses_own_arithmetic(grid.numel() / kAxes >= kLargeSampling) &&
+         cpu::host_microkernels() != nullptr &&
+         uses_own_arithmetic(grid.numel() / kAxes >= fewest_points) &&
          samples_by_gathers(kAxes, input.scalar_type(), input.size(1), mode == kNearest,
                             grid.is_contiguous());
 }

@@ -1,5 +1,4 @@
 // Softmax and its logarithm, forwards and backwards.
-#include "ops/recording.h"
 #include "ops/rewrites/decompose.h"
 
 namespace torchy {
@@ -39,26 +38,16 @@ Results softmax_backward(Arguments args) {
   return {contiguous(grad.sub(grad.mul(output).sum(dim, /*keepdim=*/true)).mul(output))};
 }
 
-bool may_have_short_rows(const Operands& operands) {
-  const c10::IntArrayRef sizes = operands.tensors.front().impl->sizes();
-  return !sizes.empty() && is_large_in_short_rows(operands.most_elements(), sizes.back());
-}
-
 // For an op like softmax, whose dimension is argument `dim`.
 template <int64_t kElements>
 Handler along_rows(Decomposition decomposition, size_t dim) {
-  Handler handler = decomposed(decomposition, at_least<kElements>);
-  handler.divert(
-      [dim](const Call& call) {
-        const int64_t along = call.args[dim].toInt();
-        return (along == -1 || along == call.tensor(0).dim() - 1) &&
-               uses_own_arithmetic(may_have_short_rows({call.op, call.args}));
-      },
-      [decomposition](const Call& call) { return record_parts(call, decomposition); });
-  handler.may_round = [](const Operands& operands) {
-    return at_least<kElements>(operands) || may_have_short_rows(operands);
+  const auto is_large = [dim](const Call& call) {
+    const Tensor& x = call.tensor(0);
+    const int64_t along = call.args[dim].toInt();
+    const bool is_last = x.dim() > 0 && (along == -1 || along == x.dim() - 1);
+    return x.numel() >= (is_last && x.size(-1) < kShortRow ? kLargeInShortRows : kElements);
   };
-  return handler;
+  return decomposed(decomposition, is_large, at_least<kLargeInShortRows>);
 }
 
 }  // namespace
