@@ -48,6 +48,10 @@ constexpr int64_t kLongestLayerNormRow = 16384;
 constexpr int64_t kLargeImageNorm = 65536;
 // From here on a second pass for batch norm's variance costs more than moments in float64.
 constexpr int64_t kLargeForOnePass = int64_t{1} << 22;
+// Layer norm's gradients take two passes to ATen's one, so their terms must fit the cache.
+constexpr bool is_large_layer_norm_gradient(int64_t elements) {
+  return elements >= kLargeLayerNorm && elements < kLargeForOnePass;
+}
 // In channels-last ATen's kernel is vectorised, and only float32 that fits the cache gains on it.
 constexpr bool is_large_batch_norm(c10::ScalarType dtype, int64_t elements, bool channels_last) {
   if (!channels_last) return elements >= kLargeImageNorm;

@@ -106,11 +106,17 @@ struct ClassLoss {
   bool suits(const Tensor& tensor) const { return tensor.scalar_type() == scores.scalar_type(); }
   Interval valid() const { return {0, scores.size(1) - 1}; }
 
-  // The targets, with class 0 for those that are ignored. Undefined if one is out of range.
-  Tensor checked_classes(const Op& op) const {
-    if (measured_range(target, valid(), op).within(valid())) return target;
-    const Tensor classes = target.masked_fill(target.eq(ignored), 0);
-    return measured_range(classes, valid(), op).within(valid()) ? classes : Tensor();
+  struct Classes {
+    Tensor each;     // With 0 for a target that is ignored. Undefined if one is out of range.
+    Tensor ignored;  // Undefined if none can be.
+  };
+
+  Classes checked_classes(const Op& op) const {
+    if (measured_range(target, valid(), op).within(valid()))
+      return {target, Interval{ignored, ignored}.within(valid()) ? target.eq(ignored) : Tensor()};
+    const Tensor left_out = target.eq(ignored);
+    const Tensor each = target.masked_fill(left_out, 0);
+    return {measured_range(each, valid(), op).within(valid()) ? each : Tensor(), left_out};
   }
 
   Tensor one_hot(const Tensor& classes) const {
@@ -128,19 +134,25 @@ struct ClassLoss {
                  : scores.gather(1, classes.unsqueeze(1)).squeeze(1);
   }
 
-  Tensor weighted(const Tensor& values, const Tensor& classes) const {
-    const Tensor all = weight.defined() ? values.mul(weight.index_select(0, classes)) : values;
-    return all.masked_fill(target.eq(ignored), 0);
+  Tensor weighted(const Tensor& values, const Classes& classes) const {
+    const Tensor all = weight.defined() ? values.mul(weight.index_select(0, classes.each)) : values;
+    return classes.ignored.defined() ? all.masked_fill(classes.ignored, 0) : all;
+  }
+
+  Tensor total_weight(const Classes& classes) const {
+    if (!weight.defined() && !classes.ignored.defined())
+      return at::full({}, target.numel(), scores.options());
+    return weighted(at::full(target.sizes(), 1, scores.options()), classes).sum();
   }
 };
 
 Results nll_loss(const ClassLoss& loss, const Op& op) {
-  const Tensor classes = loss.checked_classes(op);
-  if (!classes.defined()) return {};
-  const auto options = loss.scores.options();
-  const Tensor terms = loss.weighted(loss.picked(classes).neg(), classes);
-  if (loss.reduction == at::Reduction::None) return {contiguous(terms), at::zeros({}, options)};
-  const Tensor total_weight = loss.weighted(at::full(classes.sizes(), 1, options), classes).sum();
+  const auto classes = loss.checked_classes(op);
+  if (!classes.each.defined()) return {};
+  const Tensor terms = loss.weighted(loss.picked(classes.each).neg(), classes);
+  if (loss.reduction == at::Reduction::None)
+    return {contiguous(terms), at::zeros({}, terms.options())};
+  const Tensor total_weight = loss.total_weight(classes);
   const Tensor sum = terms.sum();
   return {loss.reduction == at::Reduction::Mean ? sum.div(total_weight) : sum, total_weight};
 }
@@ -151,11 +163,11 @@ Results nll_loss_backward(const ClassLoss& loss, const Tensor& grad, const Tenso
   if (!loss.suits(grad) || !loss.suits(total_weight) || total_weight.dim() != 0 ||
       grad.sizes() != (each ? loss.target.sizes() : c10::IntArrayRef()))
     return {};
-  const Tensor classes = loss.checked_classes(op);
-  if (!classes.defined()) return {};
+  const auto classes = loss.checked_classes(op);
+  if (!classes.each.defined()) return {};
   const Tensor share = loss.reduction == at::Reduction::Mean ? grad.div(total_weight) : grad;
-  const Tensor terms = loss.weighted(share.neg().expand(classes.sizes()), classes);
-  return {contiguous(terms.unsqueeze(1).where(loss.one_hot(classes), 0))};
+  const Tensor terms = loss.weighted(share.neg().expand(loss.target.sizes()), classes);
+  return {contiguous(terms.unsqueeze(1).where(loss.one_hot(classes.each), 0))};
 }
 
 // The backward op has (grad_output, ..., total_weight) around the same arguments.

@@ -316,7 +316,9 @@ bool record_batch_norm(const Call& call) {
 void add_normalisation_decompositions(Handlers& handlers) {
   handlers["native_layer_norm"] = decomposed(layer_norm, at_least<kLargeLayerNorm>);
   handlers["native_layer_norm_backward"] =
-      decomposed(layer_norm_backward, at_least<kLargeLayerNorm>);
+      decomposed(layer_norm_backward, [](const Operands& operands) {
+        return is_large_layer_norm_gradient(operands.most_elements());
+      });
   handlers["native_group_norm"] = {record_group_norm, at_least<kLargeImageNorm>};
   handlers["native_batch_norm"] = {record_batch_norm, at_least<kLargeFixedNorm>};
   handlers["native_batch_norm"].also_writes = [](size_t argument,
