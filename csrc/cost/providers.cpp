@@ -80,9 +80,10 @@ bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool 
 bool scatters_bags(c10::ScalarType dtype, bool padded) { return dtype != c10::kFloat || padded; }
 
 // ATen is slow along one axis. With more it makes one pass where the pieces make nine, which must
-// spare a convolution its change of layout, or a large input its trip through memory.
+// spare a convolution its change of layout, or the stencil on a large field a trip through memory.
 bool pads_in_pieces(int axes, int64_t channels, int64_t elements, bool pending) {
-  return axes == 1 || channels >= kChannelsToFillLanes || (pending && elements >= 1 << 19);
+  return axes == 1 || channels >= kChannelsToFillLanes ||
+         (channels < 3 && pending && elements >= 1 << 19);
 }
 
 }  // namespace torchy

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from support.runtime import assert_like_eager, flushes, start_counting
 from support.values import rand
 
-ROWS, CLASSES = 700, 101
+ROWS, CLASSES = 2600, 101
 
 
 def targets(high=CLASSES):

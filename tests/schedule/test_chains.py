@@ -76,7 +76,7 @@ def test_a_full_trace_is_not_flushed_inside_a_decomposed_op(jit):
     volume, grid = rand(1, 1, 4, 4, 4).double(), rand(1, 32, 32, 32, 3).double()
     torchy.flush()
     start_counting()
-    total = sum_of_samples(volume, grid, 30)
+    total = sum_of_samples(volume, grid, 45)
     assert flushes() == {"limit": 1}
     # The volume, a grid and the total so far, and none of a sample's temporaries.
     assert len(re.findall(r"^  in\d+:", str(torchy.explain(total)), re.MULTILINE)) <= 4

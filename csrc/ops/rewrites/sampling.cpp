@@ -42,7 +42,7 @@ struct Corner {
 template <class T>
 bool fuses_position() {
   const NativeScope native;
-  const T coordinate = -0.57;  // The two ways differ here, in both types.
+  const auto coordinate = static_cast<T>(-0.57);  // The two ways differ here, in both types.
   const auto dtype = c10::CppTypeToScalarType<T>::value;
   const Tensor pixels = at::arange(3, dtype).eq(1).to(dtype).view({1, 1, 1, 3});
   const Tensor point = at::full({1, 1, 1, 2}, coordinate, dtype);

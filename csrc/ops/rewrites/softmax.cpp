@@ -41,13 +41,17 @@ Results softmax_backward(Arguments args) {
 // For an op like softmax, whose dimension is argument `dim`.
 template <int64_t kElements>
 Handler along_rows(Decomposition decomposition, size_t dim) {
-  const auto is_large = [dim](const Call& call) {
-    const Tensor& x = call.tensor(0);
-    const int64_t along = call.args[dim].toInt();
-    const bool is_last = x.dim() > 0 && (along == -1 || along == x.dim() - 1);
-    return x.numel() >= (is_last && x.size(-1) < kShortRow ? kLargeInShortRows : kElements);
+  const auto is_large_along_last = [](const Operands& operands) {
+    const c10::IntArrayRef sizes = operands.tensors.front().impl->sizes();
+    const bool is_short = !sizes.empty() && sizes.back() < kShortRow;
+    return operands.most_elements() >= (is_short ? kLargeInShortRows : kElements);
   };
-  return decomposed(decomposition, is_large, at_least<kLargeInShortRows>);
+  const auto is_large = [=](const Call& call) {
+    const int64_t along = call.args[dim].toInt();
+    const bool last = along == -1 || along == call.tensor(0).dim() - 1;
+    return last ? is_large_along_last({call.op, call.args}) : call.tensor(0).numel() >= kElements;
+  };
+  return decomposed(decomposition, is_large, is_large_along_last);
 }
 
 }  // namespace
