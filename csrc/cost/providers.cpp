@@ -61,6 +61,17 @@ bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k) {
 
 bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_native(dtype); }
 
+// Large images cost as much to lay out anew as to multiply. The other tests keep to the products
+// that are summed as the routine sums them: neither short, nor the vendor's, nor sliced.
+bool convolves_planes(int64_t batch, int64_t inputs, int64_t outputs, int64_t pixels) {
+  return pixels >= 256 && batch * std::max(inputs, outputs) * pixels >= 1 << 18 &&
+         outputs >= kChannelsToFillLanes && !is_short_product(outputs, pixels, inputs) &&
+         is_large_product(batch, outputs, pixels, inputs) && inputs <= pixels;
+}
+
+// For smaller results it goes through channels-last itself, and slowly.
+bool resizes_planes_well(int64_t height, int64_t width) { return height + width > 128; }
+
 // With more, the routine is faster.
 bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries) {
   return boundaries <= (dtype != c10::kFloat && processor.gathers_vectors ? 1023 : 15);
@@ -71,7 +82,7 @@ bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool 
                         bool dense_grid) {
   const bool few = channels <= kMaxUnrolledExtent;
   // ATen's kernel for images is vectorised: in float32, only fetching pairs gains on it.
-  if (axes == 2) return few && (!nearest || dtype == c10::kDouble);
+  if (axes == 2) return few && processor.gathers_vectors && (!nearest || dtype == c10::kDouble);
   if (nearest) return dtype == c10::kFloat || channels <= 2;
   return few && (dtype != c10::kFloat || !dense_grid);
 }
@@ -79,11 +90,11 @@ bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool 
 // Otherwise ATen has a kernel of FBGEMM's, which a scatter cannot match.
 bool scatters_bags(c10::ScalarType dtype, bool padded) { return dtype != c10::kFloat || padded; }
 
-// ATen is slow along one axis. With more it makes one pass where the pieces make nine, which must
-// spare a convolution its change of layout, or the stencil on a large field a trip through memory.
-bool pads_in_pieces(int axes, int64_t channels, int64_t elements, bool pending) {
-  return axes == 1 || channels >= kChannelsToFillLanes ||
-         (channels < 3 && pending && elements >= 1 << 19);
+// ATen makes one pass where the pieces make nine, which must spare a convolution its change of
+// layout, or the stencil on a large field a trip through memory.
+bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout) {
+  return (behind_relayout && channels >= kChannelsToFillLanes) ||
+         (channels < 3 && elements >= 1 << 19);
 }
 
 }  // namespace torchy

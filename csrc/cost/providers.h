@@ -34,6 +34,12 @@ bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k);
 // Whether a convolution in a half type is done as one in float32.
 bool widens_convolution(c10::ScalarType dtype);
 
+// Whether a 1 x 1 convolution of contiguous images is done as a product of their planes.
+bool convolves_planes(int64_t batch, int64_t inputs, int64_t outputs, int64_t pixels);
+
+// Whether ATen's kernel for contiguous images, resized to these sizes, is as good as any.
+bool resizes_planes_well(int64_t height, int64_t width);
+
 // Whether an op is written in terms of gathers or scatters, which fuse, or left to a whole kernel.
 // Until they are compiled the gathers are slower, so they need many values or points to repay that.
 constexpr int64_t kLargeSearch = 262144;
@@ -44,7 +50,7 @@ bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool 
                         bool dense_grid);
 bool scatters_bags(c10::ScalarType dtype, bool padded);
 
-// Whether reflection or replication of contiguous data is written as copies of slices, which fuse.
-bool pads_in_pieces(int axes, int64_t channels, int64_t elements, bool pending);
+// Whether reflection or replication of pending images is written as copies of slices, which fuse.
+bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout);
 
 }  // namespace torchy

@@ -2,6 +2,7 @@
 
 #include "cost/arithmetic.h"
 #include "cost/fusion.h"
+#include "cost/providers.h"
 #include "cpu/routines/table.h"
 #include "ops/capture.h"
 #include "ops/rewrites/decompose.h"
@@ -123,6 +124,12 @@ Method prefer_channels_last(const Call& call) {
 }
 
 Method choose_nearest_resize(const Call& call) {
+  if (!resizes_alike_in_both_layouts(call)) return {};
+  const auto sizes = call.args[1].toDimVector();
+  return resizes_planes_well(sizes[0], sizes[1]) ? follow_layout(call) : prefer_channels_last(call);
+}
+
+Method choose_nearest_gradient(const Call& call) {
   return resizes_alike_in_both_layouts(call) ? prefer_channels_last(call) : Method();
 }
 
@@ -320,8 +327,8 @@ void add_library_handlers(Handlers& handlers) {
   }
   for (const char* name : {"avg_pool2d", "avg_pool2d_backward"})
     handlers[name] = only_deferring(learnt(prefer_channels_last));
-  for (const char* name : {"upsample_nearest2d", "upsample_nearest2d_backward"})
-    handlers[name] = only_deferring(learnt(choose_nearest_resize));
+  handlers["upsample_nearest2d"] = only_deferring(learnt(choose_nearest_resize));
+  handlers["upsample_nearest2d_backward"] = only_deferring(learnt(choose_nearest_gradient));
   handlers["upsample_bilinear2d_backward"] =
       only_deferring(learnt(choose_resize_gradient, at_least<kLargeResizeGradient>));
   for (const Routine* routine : cpu::kRoutines) {

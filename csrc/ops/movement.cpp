@@ -189,9 +189,14 @@ void add_margins(std::vector<Block>& blocks, int dim, std::array<int64_t, 2> pad
   }
 }
 
-bool is_pending_now(const at::Tensor& tensor) {
+struct Origin {
+  bool pending;
+  bool behind_relayout;
+};
+
+Origin origin_of(const at::Tensor& tensor) {
   const TraceLock lock;
-  return is_pending(tensor);
+  return {is_pending(tensor), read_through(tensor).has_value()};
 }
 
 // reflection_pad1d, replication_pad2d and so on: (self, padding)
@@ -212,10 +217,13 @@ bool record_edge_pad(const Call& call, int padded_dims, bool reflects) {
     sizes[dim] += pads[at];
   }
   const auto format = batched ? input.suggest_memory_format() : c10::MemoryFormat::Contiguous;
-  if (settings().backend != Backend::kJit && format == c10::MemoryFormat::Contiguous &&
-      !pads_in_pieces(padded_dims, input.size(-1 - padded_dims), input.numel(),
-                      is_pending_now(input)))
-    return record_learnt_call(call, run_now);
+  // ATen is slow along one axis. With more, the pieces win only by fusing with what feeds them.
+  if (settings().backend != Backend::kJit && padded_dims > 1) {
+    const auto [pending, behind_relayout] = origin_of(input);
+    if (!pending) return false;
+    if (!pads_in_pieces(input.size(-1 - padded_dims), input.numel(), behind_relayout))
+      return record_learnt_call(call, run_now);
+  }
   const Recording recording;
   if (!readable(input)) return false;
   const Layout eager{input.scalar_type(), 0, sizes, strides_in_format(sizes, format)};

@@ -8,6 +8,7 @@ from support.runtime import (
     compiling,
     counter,
     flushes,
+    left_to_aten,
     run_eagerly,
     start_counting,
 )
@@ -213,21 +214,24 @@ def test_padding_by_the_edges_is_deferred(shape, padding, mode, backend):
 
 
 @pytest.mark.parametrize(
-    ("shape", "pending", "in_pieces"),
+    ("shape", "feed", "in_pieces"),
     [
-        ((2, 16, 40, 40), False, True),
-        ((1, 1, 800, 800), True, True),
-        ((1, 1, 800, 800), False, False),
-        ((1, 3, 200, 200), True, False),
+        ((2, 16, 40, 40), lambda x: F.avg_pool2d(x, 1), True),  # It moves to channels-last.
+        ((2, 16, 40, 40), torch.neg, False),
+        ((1, 1, 800, 800), torch.neg, True),
+        ((1, 1, 800, 800), torch.detach, False),
+        ((1, 3, 200, 200), torch.neg, False),
     ],
 )
-def test_edges_are_padded_in_pieces_only_where_that_wins(shape, pending, in_pieces, auto):
+def test_edges_are_padded_in_pieces_only_where_that_wins(shape, feed, in_pieces, auto):
     def program():
         torchy.flush(x := rand(*shape))
-        return F.pad(x * 2 if pending else x, (1, 1, 1, 1), "reflect")
+        return F.pad(feed(x), (1, 1, 1, 1), "reflect")
 
-    assert_like_eager(program, auto, exact=True, deferred=0)
-    assert ("reflection_pad2d" in torchy.explain(program())) != in_pieces
+    program()
+    with compiling("always"):
+        assert_like_eager(program, auto, exact=True, deferred=0)
+    assert ("reflection_pad2d" in left_to_aten()) != in_pieces
 
 
 @pytest.mark.parametrize("stray", [0.5, 3, 1e9, float("inf"), float("nan")])

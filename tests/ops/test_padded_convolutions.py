@@ -25,7 +25,7 @@ def padded_convolution(seed, between=lambda padded: None):
     margins = (left, left + choose.choice((1, 2, 7)), top, top + choose.choice((0, 1, 7)))
     groups, taps = choose.choice((1, 2, 64)), choose.choice((1, 3, 3, 5))
     image = rand(2, 64, choose.randint(70, 75), choose.randint(30, 35))
-    hidden = F.conv2d(image, rand(64, 64, 1, 1, seed=1) * 0.1).relu()
+    hidden = F.conv2d(image, rand(64, 64, 1, 3, seed=1) * 0.06, padding=(0, 1)).relu()
     padded = F.pad(hidden, margins)
     between(padded)
     return F.conv2d(
