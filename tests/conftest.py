@@ -69,7 +69,7 @@ def replay():
 
 @pytest.fixture
 def every_routine():
-    """As on a processor where Torchy's routines take every call that they can."""
+    """As on a processor where Torchy's routines and gathers take every call that they can."""
     from torchy import _C
 
     _C.assume_processor(intel=False, bfloat16=False)

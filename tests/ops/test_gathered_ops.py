@@ -52,6 +52,7 @@ def test_a_bad_search_raises_at_its_statement(jit):
 @pytest.mark.parametrize("right", [False, True])
 @pytest.mark.parametrize("length", [16, 100, 1023])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.int64])
+@pytest.mark.usefixtures("every_routine")
 def test_a_long_search_is_gathers(dtype, length, right, auto):
     def program():
         edges = picks(length, low=-400, high=400).to(dtype).sort().values
@@ -115,6 +116,7 @@ def sample_image(dtype, channels, sides, *options):
 @pytest.mark.parametrize("padding", ["zeros", "border"])
 @pytest.mark.parametrize("align_corners", [False, True])
 @pytest.mark.parametrize(("channels", "sides"), [(1, (11, 21)), (3, (1, 5)), (2, (40, 20))])
+@pytest.mark.usefixtures("every_routine")
 def test_labels_are_sampled_by_gathers(channels, sides, align_corners, padding, auto):
     def program():
         return sample_image(torch.float64, channels, sides, "nearest", padding, align_corners)
@@ -127,6 +129,7 @@ def test_labels_are_sampled_by_gathers(channels, sides, align_corners, padding, 
 @pytest.mark.parametrize("align_corners", [False, True])
 @pytest.mark.parametrize(("channels", "sides"), [(1, (311, 721)), (3, (1, 2)), (4, (8, 30))])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.usefixtures("every_routine")
 def test_an_image_is_interpolated_by_gathers(dtype, channels, sides, align_corners, padding, auto):
     def program():
         return sample_image(dtype, channels, sides, "bilinear", padding, align_corners)
@@ -136,6 +139,7 @@ def test_an_image_is_interpolated_by_gathers(dtype, channels, sides, align_corne
     assert counters["rewrites"]["decomposition"] >= 1
 
 
+@pytest.mark.usefixtures("every_routine")
 def test_gathers_are_not_taken_where_they_lose(auto):
     def program():
         values, boundaries = rand(270000).double(), rand(1024).double().sort().values
