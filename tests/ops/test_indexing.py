@@ -218,6 +218,7 @@ def test_padding_by_the_edges_is_deferred(shape, padding, mode, backend):
     [
         ((2, 16, 40, 40), lambda x: F.avg_pool2d(x, 1), True),  # It moves to channels-last.
         ((2, 16, 40, 40), torch.neg, False),
+        ((2, 16, 40, 40), torch.detach, False),
         ((1, 1, 800, 800), torch.neg, True),
         ((1, 1, 800, 800), torch.detach, False),
         ((1, 3, 200, 200), torch.neg, False),
