@@ -41,6 +41,8 @@ constexpr int64_t kShortRow = 16;
 constexpr int64_t kLargeInShortRows = 8192;
 // nll_loss reads one score of each row, so it gains only by what its neighbours need not store.
 constexpr int64_t kLargeClassLoss = 262144;
+// With this many rows it gains by itself too.
+constexpr int64_t kLargeClassLossRows = 16384;
 constexpr int64_t kLargeLayerNorm = 262144;
 // Over a longer row, three passes lose to ATen's two.
 constexpr int64_t kLongestLayerNormRow = 16384;
@@ -95,9 +97,8 @@ constexpr int64_t kLargeBag = 131072;
 constexpr bool is_large_sparse_gradient(int64_t rows, int64_t elements) {
   return rows >= 256 && elements >= 8192;
 }
-// Linear and cubic enlargement, by the elements of the result.
-constexpr int64_t kLargeResize = 65536;
-// Its gradient, which ATen rounds otherwise in channels-last, by the elements of the incoming one.
+// Bilinear resizing's gradient, which ATen rounds otherwise in channels-last, by the elements of
+// the incoming one.
 constexpr int64_t kLargeResizeGradient = 32768;
 
 // Many terms that are added into a few bins go into private copies of those, one for each equal

@@ -30,16 +30,30 @@ bool transposes(const Node& node) {
          });
 }
 
+// ATen starts its inner loop again for each row along which an operand is broadcast.
+double broadcast_rows(const Node& node) {
+  const Layout& result = node.layout();
+  const int along = densest_dim(result);
+  const auto is_spread = [&](const Operand& input) {
+    return input.layout.sizes == result.sizes && input.layout.strides[along] == 0 &&
+           densest_dim(input.layout) >= 0;
+  };
+  const bool restarts = along >= 0 && std::ranges::any_of(node.inputs, is_spread);
+  return restarts ? static_cast<double>(result.numel()) / static_cast<double>(result.sizes[along])
+                  : 0;
+}
+
 // What ATen's loops lose beside a kernel's.
 double arithmetic_time(const Node& node) {
   constexpr double kPerInstruction = 0.01;
-  constexpr double kPerTransposedElement = 0.5;
-  constexpr double kPerResultOfReduction = 5;
+  constexpr double kPerLoneElement = 0.5;
+  constexpr double kPerRow = 5;
   if (node.kind == NodeKind::kReduction)
-    return kPerResultOfReduction * static_cast<double>(node.layout().numel());
+    return kPerRow * static_cast<double>(node.layout().numel());
   return (kPerInstruction * std::max(cost_of(node) - 1, 0) +
-          (transposes(node) ? kPerTransposedElement : 0)) *
-         static_cast<double>(node.layout().numel());
+          (transposes(node) || gathers_lanes(node) ? kPerLoneElement : 0)) *
+             static_cast<double>(node.layout().numel()) +
+         kPerRow * broadcast_rows(node);
 }
 
 }  // namespace

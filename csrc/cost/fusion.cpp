@@ -31,6 +31,10 @@ int64_t reduced_extent(const Node& node) {
   return node.inputs.front().layout.numel() / node.layout().numel();
 }
 
+bool gathers_lanes(const Node& node) {
+  return node.indexed_dim >= 0 && cost_of(node) >= gather_cost(1);
+}
+
 bool is_long_reduction(const Node& node) {
   return node.kind == NodeKind::kReduction &&
          reduced_extent(node) > (is_huge(*node.value()) ? kMaxNestedExtent : kMaxUnrolledExtent);

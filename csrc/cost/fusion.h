@@ -148,6 +148,8 @@ int64_t physical_memory();
 
 int cost_of(const Node& node);
 int64_t reduced_extent(const Node& node);
+// Whether it fetches each lane apart.
+bool gathers_lanes(const Node& node);
 // Too dear to repeat, so a virtual result that is made from it counts on its being stored.
 bool is_long_reduction(const Node& node);
 

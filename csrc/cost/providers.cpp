@@ -1,6 +1,7 @@
 #include "cost/providers.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "cost/arithmetic.h"
 #include "cost/fusion.h"
@@ -33,6 +34,17 @@ double work_of_product(int64_t batch, int64_t m, int64_t n, int64_t k) {
          static_cast<double>(k);
 }
 
+double elements_of(c10::IntArrayRef sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies());
+}
+
+// ATen takes small results through channels-last, and slowly.
+bool is_transposed_by_aten(const Resizing& resizing) {
+  const auto& [kind, dtype, inputs, outputs, channels_last, taps] = resizing;
+  return kind <= Resizing::kLinear && !channels_last && inputs.size() == 4 && inputs[1] > 1 &&
+         outputs[2] + outputs[3] <= 128;
+}
+
 }  // namespace
 
 void assume_processor(std::optional<Processor> other) {
@@ -61,16 +73,12 @@ bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k) {
 
 bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_native(dtype); }
 
-// Large images cost as much to lay out anew as to multiply. The other tests keep to the products
-// that are summed as the routine sums them: neither short, nor the vendor's, nor sliced.
+// Large images cost as much to lay out anew as to multiply. With more inputs than pixels, the
+// routine for channels-last may cut its sums into slices.
 bool convolves_planes(int64_t batch, int64_t inputs, int64_t outputs, int64_t pixels) {
   return pixels >= 256 && batch * std::max(inputs, outputs) * pixels >= 1 << 18 &&
-         outputs >= kChannelsToFillLanes && !is_short_product(outputs, pixels, inputs) &&
-         is_large_product(batch, outputs, pixels, inputs) && inputs <= pixels;
+         outputs >= kChannelsToFillLanes && inputs <= pixels;
 }
-
-// For smaller results it goes through channels-last itself, and slowly.
-bool resizes_planes_well(int64_t height, int64_t width) { return height + width > 128; }
 
 // With more, the routine is faster.
 bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries) {
@@ -89,6 +97,35 @@ bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool 
 
 // Otherwise ATen has a kernel of FBGEMM's, which a scatter cannot match.
 bool scatters_bags(c10::ScalarType dtype, bool padded) { return dtype != c10::kFloat || padded; }
+
+bool resizes_by_gathers(const Resizing& resizing) {
+  const auto& [kind, dtype, inputs, outputs, channels_last, taps] = resizing;
+  if (kind == Resizing::kSmooth) return taps <= 20;
+  // ATen is vectorised along the channels.
+  if (kind <= Resizing::kLinear && channels_last && inputs[1] > 3) return false;
+  const int64_t from = inputs.back();
+  const int64_t to = outputs.back();
+  // By a whole factor, the lanes need not be fetched apart.
+  const bool regular = from % to == 0 || (kind == Resizing::kNearest && to % from == 0);
+  if (is_transposed_by_aten(resizing)) return regular || to >= 8;
+  // Each axis but the last reads whole rows, of which ATen reads only a part.
+  if (from > 4 * to) return false;
+  if (regular || kind == Resizing::kCubic) return true;
+  if (kind == Resizing::kNearest) return dtype == c10::kFloat && to > from;
+  return to > from || (dtype == c10::kFloat && inputs.size() < 5 && 3 * to >= 2 * from);
+}
+
+bool is_large_resizing(const Resizing& resizing) {
+  const auto& [kind, dtype, inputs, outputs, channels_last, taps] = resizing;
+  const double read = elements_of(inputs);
+  const double written = elements_of(outputs);
+  // One thread finds the positions along each axis.
+  if (written < 32 * static_cast<double>(std::ranges::max(outputs.slice(2)))) return false;
+  if (kind == Resizing::kSmooth) return read + written >= (taps <= 8 ? 0x1p17 : 0x1p19);
+  if (is_transposed_by_aten(resizing)) return read + written >= 0x1p16;
+  if (kind == Resizing::kCubic) return written >= 0x1p14;
+  return written >= (kind == Resizing::kLinear && written > read ? 0x1p16 : 0x1p18);
+}
 
 // ATen makes one pass where the pieces make nine, which must spare a convolution its change of
 // layout, or the stencil on a large field a trip through memory.

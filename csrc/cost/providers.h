@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/core/ScalarType.h>
+#include <c10/util/ArrayRef.h>
 
 #include <cstdint>
 #include <optional>
@@ -37,9 +38,6 @@ bool widens_convolution(c10::ScalarType dtype);
 // Whether a 1 x 1 convolution of contiguous images is done as a product of their planes.
 bool convolves_planes(int64_t batch, int64_t inputs, int64_t outputs, int64_t pixels);
 
-// Whether ATen's kernel for contiguous images, resized to these sizes, is as good as any.
-bool resizes_planes_well(int64_t height, int64_t width);
-
 // Whether an op is written in terms of gathers or scatters, which fuse, or left to a whole kernel.
 // Until they are compiled the gathers are slower, so they need many values or points to repay that.
 constexpr int64_t kLargeSearch = 262144;
@@ -49,6 +47,19 @@ bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries);
 bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool nearest,
                         bool dense_grid);
 bool scatters_bags(c10::ScalarType dtype, bool padded);
+
+struct Resizing {
+  enum Kind : uint8_t { kNearest, kLinear, kCubic, kSmooth };
+  Kind kind;
+  c10::ScalarType dtype;
+  c10::IntArrayRef inputs;  // Sizes, which start with the batch and the channels.
+  c10::IntArrayRef outputs;
+  bool channels_last;
+  double taps;  // The most along one axis.
+};
+// Whether that kind of call gains by gathers, and whether this one repays their set-up.
+bool resizes_by_gathers(const Resizing& resizing);
+bool is_large_resizing(const Resizing& resizing);
 
 // Whether reflection or replication of pending images is written as copies of slices, which fuse.
 bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout);

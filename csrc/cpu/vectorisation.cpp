@@ -51,7 +51,7 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
     const int64_t stride = access.address.strides[vector];
     const AxisSet indexed = axes_of_indices[&access - nest.accesses.data()];
     double each = kLanes;
-    if (Axes::contains(indexed, vector)) {
+    if (Axes::contains(indexed, vector) || (access.indirect && std::abs(stride) > 1)) {
       each = 2 * kLanes;
     } else if (access.is_index() || std::abs(stride) <= 1) {
       each = 1;

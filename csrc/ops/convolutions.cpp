@@ -1,5 +1,4 @@
 #include <ATen/native/ConvUtils.h>
-#include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/convolution.h>
 
 #include "cost/arithmetic.h"
@@ -206,28 +205,12 @@ bool suits_routine(const Call& call, const Layout& result) {
 }
 
 // Whether a 1 x 1 convolution can skip both changes of layout, and should.
-bool stays_planar(const Call& call, const Layout& result, const ConvolutionShape& shape) {
+bool stays_planar(const Call& call, const Layout& result) {
   const at::Tensor& input = call.tensor(kInput);
-  const auto all_are = [](const Dims& list, int64_t value) {
-    return std::ranges::count(list, value) == std::ssize(list);
-  };
-  return !shape.transposed && shape.groups == 1 && all_are(shape.stride, 1) &&
-         all_are(shape.padding, 0) &&
-         call.tensor(kWeight).numel() == input.size(1) * result.sizes[1] && input.is_contiguous() &&
-         !read_through(input) &&
+  return cpu::kPlanarConvolution.supports(call.args) && !read_through(input) &&
          result.same_elements(Layout::contiguous(result.dtype, result.sizes)) &&
          convolves_planes(input.size(0), input.size(1), result.sizes[1],
                           input.numel() / input.size(0) / input.size(1));
-}
-
-// The product adds the same terms in the same order as the routine, so the bits are the same.
-Results planar_convolution(Arguments args, const Layout& eager) {
-  const at::Tensor planes = args[kInput].toTensor().flatten(2);
-  const at::Tensor filters = args[kWeight].toTensor().flatten(1);
-  const at::Tensor product = filters.expand({planes.size(0), -1, -1}).bmm(planes);
-  const at::Tensor bias = optional_tensor(args[kBias]);
-  const at::Tensor result = bias.defined() ? product.add(bias.unsqueeze(1)) : product;
-  return {with_eager_strides(at::_unsafe_view(result, eager.sizes), eager.strides)};
 }
 
 Results convolution_in_float32(Arguments args, const Layout& eager) {
@@ -255,14 +238,15 @@ bool record_convolution(const Call& call) {
       if (filters) return call.finish(append_library_call(call, *layout, &cpu::kFilter));
       if (!(single || widens_convolution(dtype)) || !suits_routine(call, *layout))
         return call.finish(append_library_call(call, *layout));
-      if (single && !stays_planar(call, *layout, *shape))
-        return call.finish(append_own_convolution(call, *layout, *shape));
+      if (single && stays_planar(call, *layout))
+        return call.finish(append_library_call(call, *layout, &cpu::kPlanarConvolution));
+      if (single) return call.finish(append_own_convolution(call, *layout, *shape));
     }
   }
   if (!layout)
     return filters ? record_routine_call(call, cpu::kFilter) : record_learnt_call(call, run_now);
-  const auto decomposition = single ? planar_convolution : convolution_in_float32;
-  return run_decomposed(call, [&](Arguments args) { return decomposition(args, *layout); });
+  return run_decomposed(call,
+                        [&](Arguments args) { return convolution_in_float32(args, *layout); });
 }
 
 }  // namespace

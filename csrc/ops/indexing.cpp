@@ -16,7 +16,8 @@ bool record_gather(const Call& call) {
   const Recording recording;
   if (!all_readable(call) || !indexing->is_in_range()) return false;
   const Layout layout = Layout::contiguous(indexing->table.scalar_type(), indexing->sizes);
-  return call.finish(tensor_for(append(indexing->node(call), layout, &call.op).value, layout));
+  auto node = indexing->node(call, read_best(indexing->table));
+  return call.finish(tensor_for(append(std::move(node), layout, &call.op).value, layout));
 }
 
 }  // namespace
@@ -60,11 +61,11 @@ bool Indexing::check_range(const Op& op) const {
 
 bool Indexing::is_in_range() const { return known_range(index).within(valid()); }
 
-std::unique_ptr<Node> Indexing::node(const Call& call) const {
+std::unique_ptr<Node> Indexing::node(const Call& call, Operand version) const {
   auto node = node_for(call, NodeKind::kPointwise);
   node->signature = &runtime().signatures.indirect(table.scalar_type(), gather_cost(row_length()));
   node->indexed_dim = dim;
-  add_input(*node, 0, read(table));
+  add_input(*node, 0, std::move(version));
   add_input(*node, 2, read(index));
   return node;
 }

@@ -25,8 +25,8 @@ struct Indexing {
   bool check_range(const Op& op) const;
   // and this inside.
   bool is_in_range() const;
-  // With the table and the index as its inputs.
-  std::unique_ptr<Node> node(const Call& call) const;
+  // With this version of the table, and the index as its inputs.
+  std::unique_ptr<Node> node(const Call& call, Operand version) const;
 };
 
 }  // namespace torchy

@@ -2,7 +2,6 @@
 
 #include "cost/arithmetic.h"
 #include "cost/fusion.h"
-#include "cost/providers.h"
 #include "cpu/routines/table.h"
 #include "ops/capture.h"
 #include "ops/rewrites/decompose.h"
@@ -124,9 +123,7 @@ Method prefer_channels_last(const Call& call) {
 }
 
 Method choose_nearest_resize(const Call& call) {
-  if (!resizes_alike_in_both_layouts(call)) return {};
-  const auto sizes = call.args[1].toDimVector();
-  return resizes_planes_well(sizes[0], sizes[1]) ? follow_layout(call) : prefer_channels_last(call);
+  return resizes_alike_in_both_layouts(call) ? follow_layout(call) : Method();
 }
 
 Method choose_nearest_gradient(const Call& call) {
@@ -272,6 +269,8 @@ bool record_learnt_call(const Call& call, Learn learn) {
   return record_learnt(call, through_aten, learn);
 }
 
+Handler library_call() { return if_worthwhile(learnt(through_aten)); }
+
 bool record_routine_call(const Call& call, const Routine& routine) {
   return record_learnt(
       call, [&](const Call& accepted) { return choose_routine(accepted, routine); }, run_now);
@@ -286,7 +285,7 @@ void assign_routine(Node& node, const Routine* routine) {
   if (routine == nullptr || !routine->channel_dim) return;
   const Layout& result = node.layout();
   const int dim = (*routine->channel_dim + result.rank()) % result.rank();
-  const bool innermost = routine->images != Routine::Images::kEither || result.strides[dim] == 1;
+  const bool innermost = dim == result.rank() - 1 || result.strides[dim] == 1;
   node.epilogue_channels = innermost ? result.sizes[dim] : result.strides[dim];
 }
 
@@ -316,9 +315,8 @@ void add_library_handlers(Handlers& handlers) {
   }
   for (const char* name :
        {"_fft_c2c", "_fft_c2r", "_fft_r2c", "huber_loss_backward", "upsample_bicubic2d_backward",
-        "upsample_linear1d_backward", "upsample_nearest1d", "upsample_nearest3d",
-        "upsample_trilinear3d_backward"}) {
-    handlers[name] = only_deferring(if_worthwhile(learnt(through_aten)));
+        "upsample_linear1d_backward", "upsample_trilinear3d_backward"}) {
+    handlers[name] = only_deferring(library_call());
   }
   handlers["max_pool2d_with_indices_backward"] = only_deferring(learnt(follow_layout));
   for (const char* name : {"max_pool3d_with_indices", "max_pool3d_with_indices_backward"}) {
@@ -327,7 +325,7 @@ void add_library_handlers(Handlers& handlers) {
   }
   for (const char* name : {"avg_pool2d", "avg_pool2d_backward"})
     handlers[name] = only_deferring(learnt(prefer_channels_last));
-  handlers["upsample_nearest2d"] = only_deferring(learnt(choose_nearest_resize));
+  handlers["upsample_nearest2d"] = learnt(choose_nearest_resize);
   handlers["upsample_nearest2d_backward"] = only_deferring(learnt(choose_nearest_gradient));
   handlers["upsample_bilinear2d_backward"] =
       only_deferring(learnt(choose_resize_gradient, at_least<kLargeResizeGradient>));

@@ -19,6 +19,9 @@ bool record_learnt_call(const Call& call, Learn learn);
 // The same, for a routine that has no handler from the table.
 bool record_routine_call(const Call& call, const Routine& routine);
 
+// For an op that ATen computes. A small call is deferred only to spare a flush.
+Handler library_call();
+
 // Whether routines are on, and this one supports the call.
 bool may_use(const Routine& routine, const Call& call);
 

@@ -171,7 +171,7 @@ bool append_scatter(const Call& call, const Scatter& scatter) {
       std::cmp_not_equal(layout.nbytes(), cell.storage->nbytes()) || !claim_for_write(cell)) {
     return false;
   }
-  auto node = scatter.node(call);
+  auto node = scatter.node(call, read(table));
   add_input(*node, 3, read(call.tensor(3)));
   node->reduce = scatter.kind;
   node->arithmetic = arithmetic_of(!scatter.picks_zeros(), /*large=*/true);

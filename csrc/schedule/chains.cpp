@@ -9,8 +9,7 @@
 namespace torchy {
 
 ChainCutter::Chain ChainCutter::Chain::of(const Node& node) {
-  const int cost = cost_of(node);
-  return {1, cost, int{node.indexed_dim >= 0 && cost >= gather_cost(1)}};
+  return {1, cost_of(node), int{gathers_lanes(node)}};
 }
 
 void ChainCutter::Chain::add(const Chain& other) {

@@ -132,6 +132,7 @@ class Worker {
     column.last_lanes = static_cast<int>(columns.size() - (panel.size() - 1) * kernels_.lanes);
     const Finish& finish = product_.finish;
     column.bias = finish.bias_at(first_column() + columns.begin);
+    column.row_bias = product_.row_bias != nullptr ? product_.row_bias + rows_.begin : nullptr;
     column.fetched = finish.residual != nullptr ? finish.residual + offset : nullptr;
 
     // Tiles differ in height by at most one row, since a very low tile is slow.

@@ -61,9 +61,10 @@ struct BlockedGemm {
   int64_t out_row_stride;
   int64_t out_batch_stride;
   Finish finish{};
-  bool side_by_side = false;  // the matrices are columns of one result, rather than rows
-  bool is_part = false;       // of a taller product, so `m` must not affect the bits
-  bool accumulates = false;   // into what `out` holds
+  const float* row_bias = nullptr;  // one value for each row of a matrix
+  bool side_by_side = false;        // the matrices are columns of one result, rather than rows
+  bool is_part = false;             // of a taller product, so `m` must not affect the bits
+  bool accumulates = false;         // into what `out` holds
 };
 
 // The number of floats that a k x n matrix takes when packed.

@@ -64,6 +64,8 @@ Microkernels instantiate() {
       .divide = &divide<Isa>,
       .softmax_gradient = &softmax_gradient<Isa>,
       .add_moments = &add_moments<Isa>,
+      .add_plane_moments = &add_plane_moments<Isa>,
+      .normalise_planes = &normalise_planes<Isa>,
       .normalise = &normalise<Isa>,
       .filter = &filter<Isa>,
       .winograd_filters = &winograd_filters<Isa>,

@@ -7,27 +7,11 @@
 
 namespace torchy::cpu {
 
-// A block is summed in float32, as distances from its own mean, so that no rounding error is
-// magnified when the sums move to the origins in float64.
+// Moves a block's sums of distances from its centre to the origins, in float64.
 template <class Isa>
-TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, int64_t lanes,
-                             MomentSums totals) {
-  const auto weight = Isa::splat(1.0F / static_cast<float>(rows));
-  typename Isa::Vector shares[2] = {};
-  TORCHY_UNROLL
-  for (int64_t row = 0; row < rows; ++row)
-    shares[row % 2] =
-        Isa::fma(load_lanes<Isa>(terms + row * stride, lanes), weight, shares[row % 2]);
-  const auto centre = shares[0] + shares[1];
-  auto distances = Isa::splat(0);
-  typename Isa::Vector partials[4] = {};  // Short sums round less.
-  TORCHY_UNROLL
-  for (int64_t row = 0; row < rows; ++row) {
-    const auto distance = load_lanes<Isa>(terms + row * stride, lanes) - centre;
-    distances += distance;
-    partials[row % 4] = Isa::fma(distance, distance, partials[row % 4]);
-  }
-  const auto squares = (partials[0] + partials[1]) + (partials[2] + partials[3]);
+TORCHY_INLINE void add_to_totals(typename Isa::Vector centre, typename Isa::Vector distances,
+                                 typename Isa::Vector squares, int64_t rows, int64_t lanes,
+                                 MomentSums totals) {
   const auto count = static_cast<double>(rows);
   const auto origins = load_lanes<Isa>(totals.origins, lanes);
   TORCHY_UNROLL
@@ -43,21 +27,96 @@ TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, i
   }
 }
 
+// A block is summed in float32, as distances from the mean of four of its rows. Their squares add
+// up to at most eight times those from its own mean, so little rounding error is magnified later.
+template <class Isa, int Width>
+TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, int64_t lanes,
+                             MomentSums totals) {
+  const auto load = [&](int64_t row, int strip) {
+    return load_lanes<Isa>(terms + row * stride + strip * Isa::kLanes, lanes);
+  };
+  typename Isa::Vector centres[Width];
+  TORCHY_UNROLL
+  for (int strip = 0; strip < Width; ++strip) {
+    const auto share = [&](int64_t third) { return load((rows - 1) * third / 3, strip) * 0.25F; };
+    centres[strip] = (share(0) + share(1)) + (share(2) + share(3));
+  }
+  // Short sums round less, and overlap.
+  typename Isa::Vector offsets[Width][2] = {};
+  typename Isa::Vector squares[Width][4] = {};
+  const auto add = [&](int64_t row, int sum) {
+    TORCHY_UNROLL
+    for (int strip = 0; strip < Width; ++strip) {
+      const auto distance = load(row, strip) - centres[strip];
+      offsets[strip][sum % 2] += distance;
+      squares[strip][sum] = Isa::fma(distance, distance, squares[strip][sum]);
+    }
+  };
+  int64_t row = 0;
+  for (; row + 4 <= rows; row += 4) {
+    TORCHY_UNROLL
+    for (int sum = 0; sum < 4; ++sum) add(row + sum, sum);
+  }
+  for (; row < rows; ++row) add(row, 0);
+  TORCHY_UNROLL
+  for (int strip = 0; strip < Width; ++strip) {
+    const auto& parts = squares[strip];
+    add_to_totals<Isa>(centres[strip], offsets[strip][0] + offsets[strip][1],
+                       (parts[0] + parts[1]) + (parts[2] + parts[3]), rows, lanes,
+                       totals.from(strip * Isa::kLanes));
+  }
+}
+
+// Rows that lie far apart evict each other, so each cache line is finished at once.
 template <class Isa>
-void add_moments(const float* terms, int64_t stride, int64_t rows, int64_t columns, int64_t ahead,
-                 MomentSums totals) {
+TORCHY_INLINE void add_blocks(const float* terms, int64_t stride, int64_t rows, int64_t columns,
+                              int64_t ahead, MomentSums totals) {
   constexpr int64_t kLine = 16;
-  for (int64_t row = 0; row < rows; row += kMomentBlock) {
-    for (int64_t at = 0; ahead > 0 && at < kMomentBlock * stride; at += kLine)
-      prefetch_to_l2(address_of(terms, row * stride + ahead + at));
-    for (int64_t column = 0; column < columns; column += Isa::kLanes) {
-      const float* block = terms + row * stride + column;
-      const MomentSums own{totals.origins + column, totals.sums + column, totals.squares + column};
-      if (rows - row >= kMomentBlock && columns - column >= Isa::kLanes) {
-        add_block<Isa>(block, stride, kMomentBlock, Isa::kLanes, own);
-      } else {
-        add_block<Isa>(block, stride, std::min(rows - row, kMomentBlock), columns - column, own);
-      }
+  constexpr int64_t kBlock = 32;
+  for (int64_t row = 0; row < rows; row += kBlock, terms += kBlock * stride) {
+    const int64_t length = std::min(rows - row, kBlock);
+    for (int64_t at = 0; ahead > 0 && at < length * stride; at += kLine)
+      prefetch_to_l2(address_of(terms, ahead + at));
+    int64_t at = 0;
+    for (; at + kLine <= columns; at += kLine)
+      add_block<Isa, kLine / Isa::kLanes>(terms + at, stride, length, Isa::kLanes, totals.from(at));
+    for (; at < columns; at += Isa::kLanes)
+      add_block<Isa, 1>(terms + at, stride, length, columns - at, totals.from(at));
+  }
+}
+
+// The pixels of a row lie in different strands, so that each channel's strand is a column.
+template <class Isa>
+TORCHY_INLINE void add_pixels(const float* terms, int64_t pixels, int64_t channels, int64_t ahead,
+                              MomentSums totals) {
+  const int64_t length = Isa::kLanes * channels;
+  const int64_t rows = pixels / Isa::kLanes;
+  add_blocks<Isa>(terms, length, rows, length, ahead, totals);
+  add_blocks<Isa>(terms + rows * length, length, 1, pixels % Isa::kLanes * channels, 0, totals);
+}
+
+template <class Isa>
+void add_moments(const float* terms, int64_t pixels, int64_t channels, MomentSums totals) {
+  add_pixels<Isa>(terms, pixels, channels, 0, totals);
+}
+
+template <class Isa>
+void add_plane_moments(const float* terms, int64_t pixels, int64_t planes, int64_t stride,
+                       int64_t ahead, MomentSums totals) {
+  for (int64_t plane = 0; plane < planes; ++plane) {
+    double sums[Isa::kLanes];
+    double squares[Isa::kLanes];
+    // The compiler would clear them with a slow string instruction.
+    TORCHY_UNROLL
+    for (int at = 0; at < Isa::kLanes; at += Isa::kLanes / 2) {
+      Isa::store(sums + at, typename Isa::Doubles{});
+      Isa::store(squares + at, typename Isa::Doubles{});
+    }
+    add_pixels<Isa>(terms + plane * stride, pixels, 1, ahead, {totals.origins, sums, squares});
+    TORCHY_UNROLL
+    for (int at = 0; at < Isa::kLanes; at += Isa::kLanes / 2) {
+      Isa::store(totals.sums + at, Isa::load(totals.sums + at) + Isa::load(sums + at));
+      Isa::store(totals.squares + at, Isa::load(totals.squares + at) + Isa::load(squares + at));
     }
   }
 }
@@ -69,28 +128,42 @@ TORCHY_INLINE void normalise_lanes(const float* values, int64_t lanes,
 }
 
 template <class Isa>
+void normalise_planes(const float* values, int64_t planes, int64_t pixels, Normalisation by,
+                      float* out) {
+  const int64_t whole = pixels / Isa::kLanes * Isa::kLanes;
+  for (int64_t plane = 0; plane < planes; ++plane, values += pixels, out += pixels) {
+    const typename Isa::Vector all[] = {broadcast<Isa>(by.means + plane),
+                                        broadcast<Isa>(by.scales + plane),
+                                        broadcast<Isa>(by.biases + plane)};
+    _Pragma("GCC unroll 4") for (int64_t at = 0; at < whole; at += Isa::kLanes)
+        normalise_lanes<Isa>(values + at, Isa::kLanes, all, out + at);
+    if (whole < pixels) normalise_lanes<Isa>(values + whole, pixels - whole, all, out + whole);
+  }
+}
+
+template <class Isa, int Rows>
+TORCHY_INLINE void normalise_rows(const float* values, int64_t channels, Normalisation by,
+                                  float* out) {
+  const auto apply = [&](int64_t at, int64_t lanes) {
+    const typename Isa::Vector own[] = {load_lanes<Isa>(by.means + at, lanes),
+                                        load_lanes<Isa>(by.scales + at, lanes),
+                                        load_lanes<Isa>(by.biases + at, lanes)};
+    TORCHY_UNROLL
+    for (int row = 0; row < Rows; ++row)
+      normalise_lanes<Isa>(values + row * channels + at, lanes, own, out + row * channels + at);
+  };
+  int64_t at = 0;
+  for (; at + Isa::kLanes <= channels; at += Isa::kLanes) apply(at, Isa::kLanes);
+  if (at < channels) apply(at, channels - at);
+}
+
+template <class Isa>
 void normalise(const float* values, int64_t rows, int64_t channels, Normalisation by, float* out) {
-  if (channels == 1) {
-    const typename Isa::Vector all[] = {broadcast<Isa>(by.means), broadcast<Isa>(by.scales),
-                                        broadcast<Isa>(by.biases)};
-    const int64_t whole = rows / Isa::kLanes * Isa::kLanes;
-    for (int64_t at = 0; at < whole; at += Isa::kLanes)
-      normalise_lanes<Isa>(values + at, Isa::kLanes, all, out + at);
-    if (whole < rows) normalise_lanes<Isa>(values + whole, rows - whole, all, out + whole);
-    return;
-  }
-  const int64_t whole = channels / Isa::kLanes * Isa::kLanes;
-  for (int64_t start = 0; start < rows * channels; start += channels) {
-    const auto apply = [&](int64_t at, int64_t lanes) {
-      normalise_lanes<Isa>(
-          values + start + at, lanes,
-          {load_lanes<Isa>(by.means + at, lanes), load_lanes<Isa>(by.scales + at, lanes),
-           load_lanes<Isa>(by.biases + at, lanes)},
-          out + start + at);
-    };
-    for (int64_t at = 0; at < whole; at += Isa::kLanes) apply(at, Isa::kLanes);
-    if (whole < channels) apply(whole, channels - whole);
-  }
+  int64_t row = 0;
+  for (; row + 4 <= rows; row += 4)
+    normalise_rows<Isa, 4>(values + row * channels, channels, by, out + row * channels);
+  for (; row < rows; ++row)
+    normalise_rows<Isa, 1>(values + row * channels, channels, by, out + row * channels);
 }
 
 }  // namespace torchy::cpu

@@ -67,6 +67,7 @@ struct TileColumn {
   bool is_first;   // otherwise `out` holds the sum of the earlier blocks
   bool is_last;
   const float* bias;
+  const float* row_bias;
   const float* fetched;  // laid out as `out`, and read soon after the last block; may be null
   Lookahead lookahead;
 };
@@ -138,13 +139,14 @@ struct Volume {
 // In units of half the volume. With sides of up to 65,536, a voxel's number then fits an int32.
 constexpr float kFarthestSample = 16384;
 
-constexpr int64_t kMomentBlock = 16;  // Rows.
-// For each column, the sum of its terms and of their squared distances from an origin. They
-// have room for whole vectors.
+// A channel's pixels are dealt out to as many *strands* as a vector has lanes. For each strand, the
+// sum of its terms and of their squared distances from an origin. They have room for whole vectors.
 struct MomentSums {
   const float* origins;
   double* sums;
   double* squares;
+
+  MomentSums from(int64_t at) const { return {origins + at, sums + at, squares + at}; }
 };
 
 // For each channel: (value - mean) * scale + bias
@@ -204,9 +206,14 @@ struct Microkernels {
   // slopes = weights * (slopes - mean) * scale
   void (*softmax_gradient)(const float* weights, float* slopes, int64_t length, float mean,
                            float scale);
-  // It prefetches `ahead` elements on, unless that is 0.
-  void (*add_moments)(const float* terms, int64_t stride, int64_t rows, int64_t columns,
-                      int64_t ahead, MomentSums totals);
+  // In channels-last, with the channels innermost in `totals` too.
+  void (*add_moments)(const float* terms, int64_t pixels, int64_t channels, MomentSums totals);
+  // Each plane's strands are summed, and then added to the same totals. It prefetches `ahead`
+  // elements on, unless that is 0.
+  void (*add_plane_moments)(const float* terms, int64_t pixels, int64_t planes, int64_t stride,
+                            int64_t ahead, MomentSums totals);
+  void (*normalise_planes)(const float* values, int64_t planes, int64_t pixels, Normalisation by,
+                           float* out);
   void (*normalise)(const float* values, int64_t rows, int64_t channels, Normalisation by,
                     float* out);
   void (*filter)(const FilterTaps& taps, const float* input, int64_t length, float* out);

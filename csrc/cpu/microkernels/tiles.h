@@ -105,6 +105,12 @@ TORCHY_INLINE void store_strip(const TileColumn& column, typename Isa::Vector (&
   if (column.is_last) {
     add_to_rows<Isa>(sums, column.bias, first_column, lanes);
   }
+  if (column.is_last && column.row_bias != nullptr) {
+    TORCHY_UNROLL
+    for (int row = 0; row < Rows; ++row) {
+      sums[row] += broadcast<Isa>(column.row_bias + first_row + row);
+    }
+  }
   store_rows<Isa>(out, sums, stride, lanes);
 }
 

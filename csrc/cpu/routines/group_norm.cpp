@@ -1,8 +1,9 @@
 // Group norm, with the same bits whether the channels come first or last. The pixels are cut into
-// parts, and pixel p of a part goes to its channel's strand p mod 16. A group adds up each strand
+// parts, and a part's pixels are dealt out to their channel's strands. A group adds up each strand
 // over its channels, then the strands, and then the parts.
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "cpu/library/scratch.h"
@@ -14,8 +15,7 @@ namespace {
 
 // With fewer, adding up the strands costs more than the routine gains.
 constexpr int64_t kFewestPixels = 256;
-constexpr int kStrands = 16;
-// From memory, a single stream must be prefetched. In channels-last there are sixteen.
+// From memory, a single stream must be prefetched. In channels-last there are many.
 constexpr int64_t kBeyondCache = int64_t{1} << 22;
 constexpr int64_t kAhead = 1024;
 
@@ -24,17 +24,11 @@ int64_t parts_of(int64_t pixels) {
   return int64_t{1} << (std::bit_width(static_cast<uint64_t>(pixels / kFewestPixels)) - 1) / 2;
 }
 
-[[gnu::always_inline]] inline double add_strands(const double* strands, Range channels,
-                                                 int64_t channel_stride, int64_t strand_stride) {
-  std::array<double, kStrands> sums{};
-  for (int64_t channel = channels.begin; channel < channels.end; ++channel) {
-#pragma GCC unroll 16
-    for (int strand = 0; strand < kStrands; ++strand)
-      sums[strand] += strands[channel * channel_stride + strand * strand_stride];
-  }
-#pragma GCC unroll 16
-  for (int strand = kStrands - 1; strand > 0; --strand) sums[(strand - 1) / 2] += sums[strand];
-  return sums[0];
+double add_strands(const double* strands, Range channels, int64_t width) {
+  double total = 0;
+  for (int64_t strand = 0; strand < host_microkernels()->lanes; ++strand, strands += width)
+    total += std::accumulate(strands + channels.begin, strands + channels.end, 0.0);
+  return total;
 }
 
 // (input, weight, bias, N, C, HxW, group, eps)
@@ -54,7 +48,7 @@ struct Layer {
         members(channels / call.args[6].toInt()),
         epsilon(call.args[7].toDouble()),
         channels_last(call.args[0].toTensor().stride(1) == 1),
-        ahead(!channels_last && call.args[0].toTensor().numel() >= kBeyondCache ? kAhead : 0),
+        ahead(call.args[0].toTensor().numel() >= kBeyondCache ? kAhead : 0),
         weights(values_or(tensor_or_none(call.args[1]), channels, 1.0F)),
         biases(values_or(tensor_or_none(call.args[2]), channels, 0.0F)) {}
 
@@ -77,7 +71,7 @@ class Slab {
       : call_(call),
         layer_(layer),
         channels_(layer.channels_last ? layer.channels : layer.members),
-        origins_(kStrands * channels_),
+        origins_(host_microkernels()->lanes * width()),
         totals_(channels_ / layer.members * layer.parts),
         means_(channels_),
         scales_(channels_) {}
@@ -104,45 +98,39 @@ class Slab {
   int64_t rows() const { return layer_.channels_last ? layer_.pixels : channels_; }
   int64_t columns() const { return layer_.channels_last ? channels_ : layer_.pixels; }
 
+  // The channels whose strands are kept apart. Planes are added together as they go.
+  int64_t width() const { return layer_.channels_last ? channels_ : 1; }
+
   // A group's origin is its first element.
   void choose_origins() {
-    for (int64_t channel = 0; channel < channels_; channel += layer_.members)
-      std::fill_n(&origins_[channel], layer_.members, unaligned(input_ + channel));
-    for (int64_t done = channels_; done < std::ssize(origins_); done *= 2)
+    for (int64_t channel = 0; channel < width(); channel += layer_.members)
+      std::fill_n(&origins_[channel], std::min(layer_.members, width()),
+                  unaligned(input_ + channel));
+    for (int64_t done = width(); done < std::ssize(origins_); done *= 2)
       std::copy_n(origins_.begin(), done, &origins_[done]);
-  }
-
-  // Sixteen pixels make a row, so that each strand is a column.
-  void add_pixels(const float* plane, int64_t width, Range pixels, const MomentSums& totals) const {
-    const int64_t length = kStrands * width;
-    const float* terms = plane + pixels.begin * width;
-    const int64_t rows = pixels.size() / kStrands;
-    const auto add = host_microkernels()->add_moments;
-    add(terms, length, rows, length, layer_.ahead, totals);
-    add(terms + rows * length, length, 1, pixels.size() % kStrands * width, 0, totals);
   }
 
   void add_up(int64_t part) {
     const Range pixels = Range{0, layer_.pixels}.part(part, layer_.parts);
-    const int64_t strands = kStrands * channels_;
+    const int64_t width = this->width();
+    const int64_t strands = host_microkernels()->lanes * width;
     Scratch scratch;
     auto* sums = reinterpret_cast<double*>(scratch.floats(4 * strands));
     double* squares = sums + strands;
     std::fill_n(sums, 2 * strands, 0);
-    const int64_t width = layer_.channels_last ? channels_ : 1;
-    for (int64_t channel = 0; channel < channels_; channel += width) {
-      const int64_t at = channel * kStrands;
-      add_pixels(input_ + channel * layer_.pixels, width, pixels,
-                 {&origins_[at], sums + at, squares + at});
+    const float* terms = input_ + pixels.begin * width;
+    if (layer_.channels_last) {
+      host_microkernels()->add_moments(terms, pixels.size(), width,
+                                       {origins_.data(), sums, squares});
+    } else {
+      host_microkernels()->add_plane_moments(terms, pixels.size(), channels_, layer_.pixels,
+                                             layer_.ahead, {origins_.data(), sums, squares});
     }
-    for (int64_t first = 0; first < channels_; first += layer_.members)
-      totals_of(first)[part] = {total_of(sums, first), total_of(squares, first)};
-  }
-
-  double total_of(const double* strands, int64_t first) const {
-    const Range group{first, first + layer_.members};
-    return layer_.channels_last ? add_strands(strands, group, 1, channels_)
-                                : add_strands(strands, group, kStrands, 1);
+    for (int64_t first = 0; first < width; first += layer_.members) {
+      const Range group{first, std::min(first + layer_.members, width)};
+      totals_of(first)[part] = {add_strands(sums, group, width),
+                                add_strands(squares, group, width)};
+    }
   }
 
   // One for each part of the group that starts at this channel.
@@ -174,21 +162,16 @@ class Slab {
   }
 
   void write(Range part) const {
-    const auto apply = host_microkernels()->normalise;
+    const auto apply = layer_.channels_last ? host_microkernels()->normalise
+                                            : host_microkernels()->normalise_planes;
     const float* biases = &layer_.biases[first_ % layer_.channels];
     float* out = call_.results[0].mutable_data_ptr<float>() + first_ * layer_.pixels;
     const int64_t step = ceil_div(Finish::kBlock, columns());
     for (int64_t start = part.begin; start < part.end; start += step) {
       const Range block{start, std::min(start + step, part.end)};
-      if (layer_.channels_last) {
-        apply(input_ + start * channels_, block.size(), channels_,
-              {means_.data(), scales_.data(), biases}, out + start * channels_);
-      } else {
-        for (int64_t row = start; row < block.end; ++row) {
-          apply(input_ + row * columns(), columns(), 1, {&means_[row], &scales_[row], biases + row},
-                out + row * columns());
-        }
-      }
+      const int64_t channel = layer_.channels_last ? 0 : start;
+      apply(input_ + start * columns(), block.size(), columns(),
+            {&means_[channel], &scales_[channel], biases + channel}, out + start * columns());
       call_.epilogue.complete(block.moved(first_ / channels_ * rows()), {0, columns()});
     }
   }

@@ -23,6 +23,7 @@
   ROUTINE(kMaxPool)                      \
   ROUTINE(kMembership)                   \
   ROUTINE(kPairedProduct)                \
+  ROUTINE(kPlanarConvolution)            \
   ROUTINE(kProduct)                      \
   ROUTINE(kSearchSorted)                 \
   ROUTINE(kSort)                         \

@@ -123,15 +123,15 @@ struct ClassLoss {
     return at::arange(scores.size(1), c10::kLong).eq(classes.unsqueeze(1));
   }
 
+  bool fuses() const {
+    const TraceLock lock;
+    return is_pending(scores) && !cell_of(scores).current->producer->opaque();
+  }
+
   // A gather would have all the scores stored, which a pass along each row does not.
   Tensor picked(const Tensor& classes) const {
-    bool fuses = false;
-    {
-      const TraceLock lock;
-      fuses = is_pending(scores) && !cell_of(scores).current->producer->opaque();
-    }
-    return fuses ? scores.masked_fill(one_hot(classes).logical_not(), -INFINITY).amax(1)
-                 : scores.gather(1, classes.unsqueeze(1)).squeeze(1);
+    return fuses() ? scores.masked_fill(one_hot(classes).logical_not(), -INFINITY).amax(1)
+                   : scores.gather(1, classes.unsqueeze(1)).squeeze(1);
   }
 
   Tensor weighted(const Tensor& values, const Classes& classes) const {
@@ -157,6 +157,21 @@ Results nll_loss(const ClassLoss& loss, const Op& op) {
   return {loss.reduction == at::Reduction::Mean ? sum.div(total_weight) : sum, total_weight};
 }
 
+// With eager's bits, so it may depend on what is pending: ATen adds up the scores that are picked.
+// An ignored row names a second class.
+Results nll_loss_of_picked(const ClassLoss& loss, const Operator& op) {
+  const auto classes = loss.checked_classes(op);
+  if (!classes.each.defined()) return {};
+  const Tensor marks = classes.ignored.defined() ? classes.ignored.to(c10::kLong)
+                                                 : at::zeros(loss.target.sizes(), c10::kLong);
+  std::array<c10::IValue, 5> args{
+      loss.picked(classes.each).unsqueeze(1).expand({-1, 2}), marks, {}, loss.reduction, 1};
+  Outputs results;
+  const Call call{op, args, results};
+  if (!record_learnt_call(call, run_now)) run_now(call);
+  return {results.begin(), results.end()};
+}
+
 Results nll_loss_backward(const ClassLoss& loss, const Tensor& grad, const Tensor& total_weight,
                           const Op& op) {
   const bool each = loss.reduction == at::Reduction::None;
@@ -175,7 +190,11 @@ template <bool kBackward>
 bool record_class_loss(const Call& call) {
   const auto loss = ClassLoss::parse(call.args.subspan(kBackward ? 1 : 0));
   if (!loss) return false;
-  if (!uses_own_arithmetic(loss->scores.numel() >= kLargeClassLoss)) {
+  const bool large = loss->scores.numel() >= kLargeClassLoss;
+  if (!uses_own_arithmetic(large && (kBackward || loss->target.numel() >= kLargeClassLossRows))) {
+    if (uses_own_arithmetic(large) && !loss->weight.defined() && loss->fuses())
+      return run_decomposed(call,
+                            [&](Arguments /*args*/) { return nll_loss_of_picked(*loss, call.op); });
     return checked_range(loss->target, loss->valid(), call.op).within(loss->valid()) &&
            record_learnt_call(call, run_now);
   }

@@ -1,103 +1,200 @@
-// Linear and cubic enlargement, as gathers along one axis after another.
-#include <ATen/native/UpSample.h>
-#include <ATen/ops/empty.h>
+// interpolate, as gathers along one axis after another.
+#include <ATen/ops/tensor.h>
 
-#include <cmath>
+#include <numeric>
 
 #include "core/thread_state.h"
-#include "cost/fusion.h"
+#include "cost/providers.h"
 #include "cpu/microkernels/table.h"
-#include "ops/capture.h"
 #include "ops/library_calls.h"
+#include "ops/recording.h"
 #include "ops/rewrites/decompose.h"
+#include "ops/rewrites/taps.h"
+#include "ops/strides.h"
 
 namespace torchy {
 namespace {
 
 using at::Tensor;
 
-// For each output along one axis, one of the inputs that it mixes, and its weight.
-struct Tap {
-  Tensor positions;
-  Tensor weights;
+// (self, output_size, align_corners if it mixes inputs, one scale factor for each axis)
+struct Resize {
+  Filter filter;
+  Tensor input;
+  c10::SmallVector<ResizedAxis, 3> axes;
+  Dims sizes;
+
+  static std::optional<Resize> parse(Filter filter, Arguments args) {
+    constexpr int64_t kLongestSide = int64_t{1} << 24;  // That float32 can count.
+    const Tensor& x = args[0].toTensor();
+    if (!args[1].isIntList() || !is_traceable(x) || !is_wide_float(x)) return std::nullopt;
+    const auto outputs = args[1].toDimVector();
+    const Arguments factors = args.subspan(mixes(filter) ? 3 : 2);
+    if (outputs.size() != factors.size() || std::ssize(outputs) != x.dim() - 2) return std::nullopt;
+    Resize resize{filter, x, {}, {x.size(0), x.size(1)}};
+    for (const c10::IValue& factor : factors) {
+      const int64_t inputs = x.size(std::ssize(resize.sizes));
+      const int64_t size = outputs[resize.axes.size()];
+      // A factor may be any number, but interpolate's gives the size.
+      if (size < 1 || std::max(inputs, size) >= kLongestSide ||
+          (!factor.isNone() && std::floor(factor.toDouble() * static_cast<double>(inputs)) !=
+                                   static_cast<double>(size)))
+        return std::nullopt;
+      resize.axes.push_back(
+          {inputs, size, factor.toOptional<double>(), mixes(filter) && args[2].toBool()});
+      resize.sizes.push_back(size);
+    }
+    const double results =
+        std::accumulate(resize.sizes.begin(), resize.sizes.end(), 1.0, std::multiplies());
+    const bool usable = !x.sizes().equals(resize.sizes) && results < kMostElements;
+    return usable ? std::optional(resize) : std::nullopt;
+  }
+
+  // The last axis has its lanes fetched apart, so its turn comes when the tensor is smallest.
+  Dims order() const {
+    Dims shrinking;
+    Dims growing;
+    for (int64_t axis = 0; axis < std::ssize(axes); ++axis) {
+      if (axes[axis].outputs < axes[axis].inputs) {
+        shrinking.push_back(axis);
+      } else {
+        growing.insert(growing.begin(), axis);
+      }
+    }
+    shrinking.append(growing);
+    return shrinking;
+  }
 };
 
-// With ATen's own formulas in float32, whose rounding moves the weights far more than any later.
-std::vector<Tap> taps_along(int64_t inputs, int64_t outputs, bool aligns_corners,
-                            std::optional<double> factor, bool cubic) {
+template <class T>
+Tensor constant(const std::vector<T>& values, c10::ScalarType dtype) {
   const NativeScope native;
-  std::vector<Tap> taps(cubic ? 4 : 2);
-  for (Tap& tap : taps) tap = {at::empty({outputs}, c10::kLong), at::empty({outputs}, c10::kFloat)};
-  const auto scale =
-      at::native::area_pixel_compute_scale<float>(inputs, outputs, aligns_corners, factor);
-  for (int64_t output = 0; output < outputs; ++output) {
-    const auto place = static_cast<float>(output);
-    float source = aligns_corners ? scale * place : std::fma(scale, place + 0.5F, -0.5F);
-    if (!cubic) source = std::max(source, 0.0F);
-    int64_t below = 0;
-    float share = 0;
-    at::native::guard_index_and_lambda(source, inputs, below, share);
-    std::array<float, 4> weights{1 - share, share};
-    if (cubic) at::native::get_cubic_upsample_coefficients(weights.data(), share);
-    for (int64_t at = 0; at < std::ssize(taps); ++at) {
-      taps[at].positions.mutable_data_ptr<int64_t>()[output] =
-          std::clamp<int64_t>(below + at - int{cubic}, 0, inputs - 1);
-      taps[at].weights.mutable_data_ptr<float>()[output] = weights[at];
-    }
-  }
-  return taps;
+  return at::tensor(values, dtype);
 }
 
-// (self, output_size, align_corners, one scale factor for each axis)
-bool is_large_enlargement(Arguments args) {
-  const Tensor& x = args[0].toTensor();
-  if (!args[1].isIntList() || !is_traceable(x) || x.scalar_type() != c10::kFloat) return false;
-  const auto sizes = args[1].toDimVector();
-  if (sizes.size() != args.size() - 3 || std::ssize(sizes) != x.dim() - 2 ||
-      x.suggest_memory_format() != c10::MemoryFormat::Contiguous)
-    return false;
-  auto elements = static_cast<double>(x.size(0) * x.size(1));
-  for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
-    if (sizes[axis] <= x.size(2 + axis)) return false;
-    elements *= static_cast<double>(sizes[axis]);
+template <class Formula>
+bool follow(const std::vector<int64_t>& positions, const Formula& formula) {
+  int64_t output = 0;
+  return std::ranges::all_of(positions, [&](int64_t at) { return at == formula(output++); });
+}
+
+// The distance between evenly spaced positions, or 0.
+int64_t step_of(const std::vector<int64_t>& positions) {
+  const int64_t step = positions.size() > 1 ? positions[1] - positions[0] : 1;
+  return follow(positions, [&](int64_t output) { return positions[0] + output * step; }) ? step : 0;
+}
+
+// How often each input is repeated, or 0.
+int64_t repeats_of(const std::vector<int64_t>& positions, int64_t inputs) {
+  const int64_t times = std::ssize(positions) % inputs == 0 ? std::ssize(positions) / inputs : 0;
+  return times > 0 && follow(positions, [&](int64_t output) { return output / times; }) ? times : 0;
+}
+
+// Regular positions need no index.
+Tensor pick(const Tensor& x, int64_t dim, const std::vector<int64_t>& positions) {
+  if (const int64_t step = step_of(positions); step > 0)
+    return x.slice(dim, positions.front(), positions.back() + 1, step);
+  if (const int64_t times = repeats_of(positions, x.size(dim)); times > 0) {
+    Dims sizes(x.sizes());
+    sizes.insert(sizes.begin() + dim + 1, times);
+    return x.unsqueeze(dim + 1).expand(sizes).flatten(dim, dim + 1);
   }
+  return x.index_select(dim, constant(positions, c10::kLong));
+}
+
+Tensor mix(const Tensor& x, int64_t dim, const std::vector<Tap>& taps) {
+  Dims along(x.dim() - dim, 1);
+  along.front() = -1;
+  Tensor total;
+  for (const auto& [positions, weights] : taps) {
+    Tensor term = pick(x, dim, positions);
+    if (!weights.empty()) term = term.mul(constant(weights, x.scalar_type()).view(along));
+    total = total.defined() ? total.add(term) : term;
+  }
+  return total;
+}
+
+// As it is stored, or will be if it lies behind a relayout.
+bool lies_in_channels_last(const Tensor& images) {
+  const TraceLock lock;
+  const auto direct = read_through(images);
+  return images.size(1) > 1 && (direct ? direct->layout.strides[1] : images.stride(1)) == 1;
+}
+
+// A temporary in eager's format, through which later ops can read it in its own.
+Tensor relayout_of(const Tensor& computed, c10::MemoryFormat format) {
+  const Layout eager{computed.scalar_type(), 0, Dims(computed.sizes()),
+                     strides_in_format(computed.sizes(), format)};
+  if (!computed.is_contiguous(format)) {
+    const Recording recording;
+    if (readable(computed)) return tensor_for(with_strides(read(computed), eager), eager);
+  }
+  return with_eager_strides(computed, eager.strides);
+}
+
+// Products and sums are exact ops, so the layout that they find does not change their bits.
+Results resampled(const Resize& resize) {
+  const Tensor& input = resize.input;
+  std::vector<std::vector<Tap>> taps;
+  for (const ResizedAxis& axis : resize.axes) {
+    if (taps.emplace_back(taps_along(resize.filter, axis, input.scalar_type())).empty()) return {};
+  }
+  const bool last = lies_in_channels_last(input);
+  Tensor x = last ? input.movedim(1, -1) : input;
+  for (const int64_t axis : resize.order()) x = mix(x, axis + (last ? 1 : 2), taps[axis]);
+  if (share_storage(x, input) || x.nbytes() != x.unsafeGetTensorImpl()->unsafe_storage().nbytes())
+    x = x.clone(c10::MemoryFormat::Contiguous);
+  return {relayout_of(last ? x.movedim(-1, 1) : x, input.suggest_memory_format())};
+}
+
+bool takes_gathers(const Resize& resize) {
+  const auto& [filter, input, axes, sizes] = resize;
+  const auto kind = !mixes(filter)              ? Resizing::kNearest
+                    : filter == Filter::kLinear ? Resizing::kLinear
+                    : filter == Filter::kCubic  ? Resizing::kCubic
+                                                : Resizing::kSmooth;
+  // Only an exact op may go by what is pending.
+  const bool channels_last = mixes(filter)
+                                 ? input.suggest_memory_format() != c10::MemoryFormat::Contiguous
+                                 : lies_in_channels_last(input);
+  Resizing resizing{kind, input.scalar_type(), input.sizes(), sizes, channels_last, 0};
+  for (const ResizedAxis& axis : axes)
+    resizing.taps = std::max(resizing.taps, most_taps(filter, axis));
   // ATen's builds for these processors fuse the product in a source position, as taps_along does.
-  return cpu::host_microkernels() != nullptr && elements < kMostElements &&
-         uses_own_arithmetic(elements >= kLargeResize);
+  return cpu::host_microkernels() != nullptr && uses_own_arithmetic(is_large_resizing(resizing)) &&
+         resizes_by_gathers(resizing);
 }
 
-// The last axis goes first: its lanes are fetched apart, and the tensor is smallest then.
-template <bool kCubic>
-Results enlarge(Arguments args) {
-  Tensor x = args[0].toTensor();
-  const auto sizes = args[1].toDimVector();
-  Dims along{-1};
-  for (int64_t axis = std::ssize(sizes) - 1; axis >= 0; --axis, along.push_back(1)) {
-    Tensor mixed;
-    for (const Tap& tap : taps_along(x.size(2 + axis), sizes[axis], args[2].toBool(),
-                                     args[3 + axis].toOptional<double>(), kCubic)) {
-      const Tensor term = x.index_select(2 + axis, tap.positions).mul(tap.weights.view(along));
-      mixed = mixed.defined() ? mixed.add(term) : term;
-    }
-    x = mixed;
-  }
-  return {contiguous(x)};
-}
-
-template <bool kCubic>
-bool record_resize(const Call& call) {
-  return is_large_enlargement(call.args) ? run_decomposed(call, enlarge<kCubic>)
-                                         : record_learnt_call(call, run_now);
+Handler resizing(Filter filter, Handler::Record otherwise) {
+  const auto record = [filter, otherwise = std::move(otherwise)](const Call& call) {
+    const std::optional<Resize> resize = Resize::parse(filter, call.args);
+    const auto parts = [&](Arguments /*args*/) { return resampled(*resize); };
+    return (resize && takes_gathers(*resize) && record_parts(call, parts)) || otherwise(call);
+  };
+  // The result may be far larger than the argument.
+  const Handler::SizeTest always = [](const Operands& /*operands*/) { return true; };
+  return {record, mixes(filter) ? always : nullptr};
 }
 
 }  // namespace
 
 void add_resampling_rewrites(Handlers& handlers) {
-  // The result may be far larger than the argument.
-  const Handler::SizeTest always = [](const Operands& /*operands*/) { return true; };
-  for (const char* name : {"upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"})
-    handlers[name] = {record_resize<false>, always};
-  handlers["upsample_bicubic2d"] = {record_resize<true>, always};
+  static constexpr std::pair<const char*, Filter> kOps[] = {
+      {"upsample_nearest1d", Filter::kNearest},
+      {"upsample_nearest2d", Filter::kNearest},
+      {"upsample_nearest3d", Filter::kNearest},
+      {"_upsample_nearest_exact1d", Filter::kNearestExact},
+      {"_upsample_nearest_exact2d", Filter::kNearestExact},
+      {"_upsample_nearest_exact3d", Filter::kNearestExact},
+      {"upsample_linear1d", Filter::kLinear},
+      {"upsample_bilinear2d", Filter::kLinear},
+      {"upsample_trilinear3d", Filter::kLinear},
+      {"upsample_bicubic2d", Filter::kCubic},
+      {"_upsample_bilinear2d_aa", Filter::kSmoothLinear},
+      {"_upsample_bicubic2d_aa", Filter::kSmoothCubic},
+  };
+  for (const auto& [name, filter] : kOps)
+    handlers[name] = resizing(filter, (handlers[name] ? handlers[name] : library_call()).record);
 }
 
 }  // namespace torchy
