@@ -35,6 +35,7 @@ bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elem
 // BLAS starts a dot product, or a matrix's with a vector, far sooner.
 constexpr int64_t kLargeDotProduct = 262144;
 constexpr int64_t kLargeSoftmax = 65536;
+constexpr int64_t kLargeLogSoftmax = 262144;
 constexpr int64_t kLargeSoftmaxGradient = 524288;
 // ATen takes up to ten times as long over rows that do not fill a vector.
 constexpr int64_t kShortRow = 16;
@@ -55,10 +56,14 @@ constexpr bool is_large_layer_norm_gradient(int64_t elements) {
   return elements >= kLargeLayerNorm && elements < kLargeForOnePass;
 }
 // In channels-last ATen's kernel is vectorised, and only float32 that fits the cache gains on it.
-constexpr bool is_large_batch_norm(c10::ScalarType dtype, int64_t elements, bool channels_last) {
+constexpr bool is_large_batch_norm(c10::ScalarType dtype, int64_t elements, int64_t rank,
+                                   bool channels_last) {
   if (!channels_last) return elements >= kLargeImageNorm;
-  return dtype == c10::kFloat && elements >= 262144 && elements < kLargeForOnePass;
+  return dtype == c10::kFloat && elements >= 1 << (rank > 2 ? 19 : 21) &&
+         elements < kLargeForOnePass;
 }
+// Its gradient has some twenty parts to record, so until then a routine computes it whole.
+constexpr int64_t kLargeBatchNormGradient = int64_t{1} << 20;
 // With fixed statistics, batch norm is two ops that a convolution absorbs.
 constexpr int64_t kLargeFixedNorm = 4096;
 

@@ -73,6 +73,15 @@ bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k) {
 
 bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_native(dtype); }
 
+bool is_large_layer_norm(int64_t elements, int64_t row) {
+  return elements >= kLargeLayerNorm &&
+         (processor.has_avx512 || (row <= 128 && elements >= 8192 * row));
+}
+
+bool is_large_softmax_gradient(int64_t elements) {
+  return elements >= (processor.has_avx512 ? kLargeSoftmaxGradient : 8 * kLargeSoftmaxGradient);
+}
+
 // Large images cost as much to lay out anew as to multiply. With more inputs than pixels, the
 // routine for channels-last may cut its sums into slices.
 bool convolves_planes(int64_t batch, int64_t inputs, int64_t outputs, int64_t pixels) {
@@ -82,7 +91,7 @@ bool convolves_planes(int64_t batch, int64_t inputs, int64_t outputs, int64_t pi
 
 // With more, the routine is faster.
 bool searches_by_gathers(c10::ScalarType dtype, int64_t boundaries) {
-  return boundaries <= (dtype != c10::kFloat && processor.gathers_vectors ? 1023 : 15);
+  return boundaries <= (dtype != c10::kFloat && processor.has_avx512 ? 1023 : 15);
 }
 
 // Up to four channels share their indices. A routine interpolates float32 on a dense grid.
@@ -90,13 +99,18 @@ bool samples_by_gathers(int axes, c10::ScalarType dtype, int64_t channels, bool 
                         bool dense_grid) {
   const bool few = channels <= kMaxUnrolledExtent;
   // ATen's kernel for images is vectorised: in float32, only fetching pairs gains on it.
-  if (axes == 2) return few && processor.gathers_vectors && (!nearest || dtype == c10::kDouble);
+  if (axes == 2) return few && processor.has_avx512 && (!nearest || dtype == c10::kDouble);
   if (nearest) return dtype == c10::kFloat || channels <= 2;
   return few && (dtype != c10::kFloat || !dense_grid);
 }
 
 // Otherwise ATen has a kernel of FBGEMM's, which a scatter cannot match.
 bool scatters_bags(c10::ScalarType dtype, bool padded) { return dtype != c10::kFloat || padded; }
+
+// Lane by lane a kernel is no faster than ATen, which sorts many long rows by their targets.
+bool scatters_faster(int dim, int64_t row_length, double elements) {
+  return row_length > 1 && (dim > 0 || row_length < 16 || elements < 0x1p19);
+}
 
 bool resizes_by_gathers(const Resizing& resizing) {
   const auto& [kind, dtype, inputs, outputs, channels_last, taps] = resizing;

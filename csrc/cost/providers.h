@@ -14,7 +14,7 @@ namespace torchy {
 struct Processor {
   bool is_intel = false;  // MKL is tuned for it.
   bool multiplies_bfloat16 = false;
-  bool gathers_vectors = false;  // Without AVX-512, a kernel fetches each lane apart.
+  bool has_avx512 = false;  // Without it, a kernel gathers each lane apart.
 };
 // For tests and profiles, which must not depend on the host. Nothing stands for the host.
 void assume_processor(std::optional<Processor> other);
@@ -34,6 +34,11 @@ bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k);
 
 // Whether a convolution in a half type is done as one in float32.
 bool widens_convolution(c10::ScalarType dtype);
+
+// Whether an op on contiguous rows gains by being decomposed. ATen has fused it already, and with
+// narrower vectors a kernel only matches it on long rows.
+bool is_large_layer_norm(int64_t elements, int64_t row);
+bool is_large_softmax_gradient(int64_t elements);
 
 // Whether a 1 x 1 convolution of contiguous images is done as a product of their planes.
 bool convolves_planes(int64_t batch, int64_t inputs, int64_t outputs, int64_t pixels);
@@ -60,6 +65,9 @@ struct Resizing {
 // Whether that kind of call gains by gathers, and whether this one repays their set-up.
 bool resizes_by_gathers(const Resizing& resizing);
 bool is_large_resizing(const Resizing& resizing);
+
+// Whether a scatter gains with nothing to fuse into it.
+bool scatters_faster(int dim, int64_t row_length, double elements);
 
 // Whether reflection or replication of pending images is written as copies of slices, which fuse.
 bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout);

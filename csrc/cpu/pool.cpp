@@ -96,26 +96,44 @@ size_t Pool::idle_bytes() {
   return idle_bytes_;
 }
 
+// Idle blocks add little to the peak: beyond some slack, they make way for a new one.
+size_t Pool::most_idle_beside(size_t capacity) const {
+  const size_t live = live_bytes_ + capacity;
+  return std::max(peak_bytes_, live) - live + kFirstSlack + extra_slack_;
+}
+
+// Rather than unmap blocks to map another, as when sizes keep changing, it takes one that is
+// larger.
+auto Pool::find_idle(size_t capacity) -> IdleBlocks::iterator {
+  const size_t largest = idle_bytes_ > most_idle_beside(capacity) ? 2 * capacity : capacity;
+  auto best = idle_.end();
+  for (auto block = idle_.end(); block != idle_.begin();) {
+    if ((--block)->capacity == capacity) return block;
+    const bool fits = block->capacity > capacity && block->capacity <= largest;
+    if (fits && (best == idle_.end() || block->capacity < best->capacity)) best = block;
+  }
+  return best;
+}
+
 void* Pool::take(size_t nbytes) {
   const size_t capacity = size_class(nbytes);
   const std::scoped_lock lock(mutex_);
-  const auto reused = std::find_if(idle_.rbegin(), idle_.rend(),
-                                   [&](const Block& idle) { return idle.capacity == capacity; });
+  const auto reused = find_idle(capacity);
   Block block{};
-  if (reused != idle_.rend()) {
+  if (reused != idle_.end()) {
     block = *reused;
-    idle_.erase(std::next(reused).base());
-    idle_bytes_ -= capacity;
+    idle_.erase(reused);
+    idle_bytes_ -= block.capacity;
   } else {
-    // Idle blocks add little to the peak: beyond some slack, they make way for new ones. The slack
-    // grows if that frees blocks which are then wanted again, as in a loop with several sizes.
+    // The slack grows if it frees blocks which are then wanted again, as in a loop with several
+    // sizes.
     peak_bytes_ = std::max(peak_bytes_, live_bytes_ + capacity);
     if (const auto freed = std::ranges::find(lately_freed_, capacity);
         freed != lately_freed_.end()) {
       *freed = 0;
       extra_slack_ = std::min(extra_slack_ + capacity, kMostExtraSlack);
     }
-    trim_to(peak_bytes_ - live_bytes_ - capacity + kFirstSlack + extra_slack_);
+    trim_to(most_idle_beside(capacity));
     if (!map(capacity, block)) {
       trim_to(0);
       return nullptr;
@@ -124,7 +142,7 @@ void* Pool::take(size_t nbytes) {
   if (nbytes >= kHugePage && !this_thread.sparse_memory &&
       !std::exchange(block.has_huge_pages, true))
     advise_huge_pages(block.data, nbytes);
-  live_bytes_ += capacity;
+  live_bytes_ += block.capacity;
   live_.emplace(block.data, block);
   return block.data;
 }

@@ -38,7 +38,11 @@ class Pool final : public c10::Allocator {
     bool has_huge_pages;
   };
 
+  using IdleBlocks = std::vector<Block>;
+
   static void release(void* data);
+  size_t most_idle_beside(size_t capacity) const;
+  IdleBlocks::iterator find_idle(size_t capacity);
   void* take(size_t nbytes);
   bool give_back(void* data);
   void trim_to(size_t bytes);
@@ -46,7 +50,7 @@ class Pool final : public c10::Allocator {
 
   std::mutex mutex_;
   std::atomic<size_t> limit_ = 0;
-  std::vector<Block> idle_;  // Oldest first.
+  IdleBlocks idle_;  // Oldest first.
   ska::flat_hash_map<void*, Block> live_;
   size_t idle_bytes_ = 0;
   size_t live_bytes_ = 0;

@@ -8,6 +8,7 @@
 
 #include "core/thread_state.h"
 #include "cost/fusion.h"
+#include "cost/providers.h"
 #include "ops/index_ranges.h"
 #include "ops/indexing.h"
 #include "ops/rewrites/decompose.h"
@@ -161,8 +162,8 @@ bool append_scatter(const Call& call, const Scatter& scatter) {
   const Tensor& table = scatter.table;
   const Recording recording;
   if (!all_readable(call) || !scatter.is_in_range()) return false;
-  // Lane by lane a kernel is no faster than ATen, so it gains only by what fuses into it.
-  if (scatter.row_length() == 1 && !is_pending(scatter.index) && !is_pending(call.tensor(3)) &&
+  if (!scatters_faster(scatter.dim, scatter.row_length(), scatter.elements()) &&
+      !is_pending(scatter.index) && !is_pending(call.tensor(3)) &&
       settings().backend != Backend::kJit)
     return false;
   Cell& cell = cell_of(table);

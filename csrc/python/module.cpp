@@ -85,7 +85,7 @@ void bind_control(py::module_& module) {
   module.def(
       "assume_processor",
       [](bool intel, bool bfloat16) {
-        assume_processor(Processor{intel, bfloat16, /*gathers_vectors=*/true});
+        assume_processor(Processor{intel, bfloat16, /*has_avx512=*/true});
       },
       py::kw_only(), "intel"_a, "bfloat16"_a);
   module.def("assume_host", [] { assume_processor(std::nullopt); });

@@ -9,6 +9,7 @@ from torchy.compiler.scopes import Int, ScopedBuilder
 from torchy.compiler.vector import Value, memory_type
 
 SHORT_STRIDES = range(2, 5)  # These take whole registers and shuffles, not an access per lane.
+_LINE_BYTES = 64
 
 
 def offset_terms(builder: ScopedBuilder, strides: Sequence[Int], point: Point) -> list[Int]:
@@ -46,9 +47,8 @@ class Array:
         stride, position = self._along_vector(point)
         lanes = position.lanes
         if lanes == 1 or stride == 1:
-            data = self._read(
-                self.address(point), lanes, registers.existing_lanes(self.builder, position)
-            )
+            mask = registers.existing_lanes(self.builder, position)
+            data = self._read(self.address(point), lanes, mask, position.offset)
         elif stride == -1:
             address, mask = self._reversed_access(point, position)
             data = self._reverse(self._read(address, lanes, mask), lanes)
@@ -102,17 +102,23 @@ class Array:
     def _advance(self, address: str, elements: Int) -> str:
         return registers.advance(self.builder, address, self.dtype, elements)
 
-    def _read(self, address: str, lanes: int, mask: Value | None) -> str:
-        self._prefetch(address, mask)
+    def _read(self, address: str, lanes: int, mask: Value | None, offset: int = 0) -> str:
+        self._prefetch(address, mask, offset)
         return registers.read(self.builder, address, self.dtype, lanes, mask)
 
-    def _write(self, address: str, lanes: int, mask: Value | None, data: str) -> None:
-        self._prefetch(address, mask)
+    def _write(
+        self, address: str, lanes: int, mask: Value | None, data: str, offset: int = 0
+    ) -> None:
+        self._prefetch(address, mask, offset)
         registers.write(self.builder, address, self.dtype, lanes, mask, data)
 
-    def _prefetch(self, address: str, mask: Value | None) -> None:
-        """AMD's hardware prefetchers do not follow masked accesses, which then stream 4x slower."""
-        if mask is not None or self.prefetch_bytes:
+    def _prefetch(self, address: str, mask: Value | None, offset: int) -> None:
+        """AMD's hardware prefetchers do not follow masked accesses, which then stream 4x slower.
+
+        The access is `offset` elements into its step, which asks for each cache line once.
+        """
+        starts_line = offset * registers.element_bytes(self.dtype) % _LINE_BYTES == 0
+        if starts_line and (mask is not None or self.prefetch_bytes):
             distance = self.prefetch_bytes or registers.PREFETCH_BYTES
             backwards = self.strides[self.vector] == -1
             registers.prefetch(self.builder, address, -distance if backwards else distance)
@@ -185,7 +191,7 @@ class Array:
         data = self._to_memory(value, lanes)
         if lanes == 1 or stride == 1:
             mask = registers.existing_lanes(builder, position)
-            self._write(self.address(point), lanes, mask, data)
+            self._write(self.address(point), lanes, mask, data, position.offset)
         elif stride == -1:
             address, mask = self._reversed_access(point, position)
             self._write(address, lanes, mask, self._reverse(data, lanes))

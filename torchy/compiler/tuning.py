@@ -23,6 +23,8 @@ _COST_OF_A_STREAM = 24
 _COST_THAT_STALLS_A_STREAM = 5  # With more for each stream, too few loads are in flight.
 _FEW_STREAMS = 7  # More are prefetched half as far ahead: ten lose a tenth otherwise, on a Zen 3.
 _LONG_CHAIN = 48  # The processor cannot look past this many dependent instructions for other work.
+_ROW_STEP = 32  # Lanes. A small body with fewer spends too much on its loop.
+_WIDE_STEP = 64  # Lanes. Down a column, a narrower step waits for each row's cache lines in turn.
 _CODE_BUDGET = 1000  # Bounds the time to compile the copies of a body.
 _SERIAL_SHARE = 4  # A body waits on its chain if that is one part in so many, and may be doubled.
 _MOST_KEPT = 4
@@ -183,6 +185,8 @@ class Tuning:
             cost = self._cost(body + one_pass.stores + one_pass.reductions, kept)
             waits = cost <= _SMALL_BODY or any(map(self._is_nested_loop, body))
             copies = 2 if one_pass.reductions and waits else 1
+            if cost <= _SMALL_BODY and not self._description.short:
+                copies = max(copies, min(_ROW_STEP // self.lanes, 4))
             masked = copies == 1 and cost >= _LARGE_BODY and self._masks_are_cheap()
             one_pass.stepping = Stepping(self.lanes, copies, masked)
             kept += one_pass.keeps
@@ -213,6 +217,9 @@ class Tuning:
         most = self._target.registers // 8
         if description.tiled_row is not None:
             return 2
+        if description.wide and (cost := self._cost(varying)) < _LARGE_BODY:
+            copies = min(_WIDE_STEP // self.lanes, self._target.registers // 2)
+            return max(most, copies if cost <= _SMALL_BODY else copies // 2)
         if description.wide or chain >= _LONG_CHAIN:
             return most
         if any(map(self._is_nested_loop, varying)):

@@ -317,6 +317,7 @@ void LocalGemm::run() const {
                             .out = out,
                             .out_row_stride = out_row_stride,
                             .out_batch_stride = 0,
+                            .row_bias = row_bias,
                             .is_part = is_part,
                             .accumulates = accumulates};
   Worker(product).run(0, {0, m}, {0, ceil_div(n, host_microkernels()->lanes)});

@@ -83,6 +83,7 @@ struct LocalGemm {
   int64_t out_row_stride;
   bool is_part = false;
   bool accumulates = false;
+  const float* row_bias = nullptr;
 
   void run() const;
 };

@@ -5,6 +5,7 @@
 
 #include "cpu/microkernels/depthwise.h"
 #include "cpu/microkernels/maximum.h"
+#include "cpu/microkernels/norm_gradients.h"
 #include "cpu/microkernels/norms.h"
 #include "cpu/microkernels/pack.h"
 #include "cpu/microkernels/random.h"
@@ -67,6 +68,8 @@ Microkernels instantiate() {
       .add_plane_moments = &add_plane_moments<Isa>,
       .normalise_planes = &normalise_planes<Isa>,
       .normalise = &normalise<Isa>,
+      .add_slopes = &add_slopes<Isa>,
+      .project_slopes = &project_slopes<Isa>,
       .filter = &filter<Isa>,
       .winograd_filters = &winograd_filters<Isa>,
       .winograd_input = &winograd_input<Isa>,

@@ -149,6 +149,23 @@ struct MomentSums {
   MomentSums from(int64_t at) const { return {origins + at, sums + at, squares + at}; }
 };
 
+// Some consecutive pixels of all the channels of an image, which lie in planes of `width` channels
+// each. A plane's strands lie together, with the channels innermost.
+struct ImageSpan {
+  int64_t pixels;
+  int64_t width;
+  int64_t planes;
+  int64_t plane_stride;
+};
+
+// For each strand: (slope - shift + (value - mean) * tilt) * scale
+struct Projection {
+  const float* means;
+  const float* shifts;
+  const float* tilts;
+  const float* scales;
+};
+
 // For each channel: (value - mean) * scale + bias
 struct Normalisation {
   const float* means;
@@ -216,6 +233,10 @@ struct Microkernels {
                            float* out);
   void (*normalise)(const float* values, int64_t rows, int64_t channels, Normalisation by,
                     float* out);
+  void (*add_slopes)(const float* slopes, const float* values, const ImageSpan& span,
+                     MomentSums totals);
+  void (*project_slopes)(const float* slopes, const float* values, const ImageSpan& span,
+                         Projection by, float* out);
   void (*filter)(const FilterTaps& taps, const float* input, int64_t length, float* out);
   // A tile's 16 points lie `stride` apart, with room for whole vectors. They are made from 9 taps
   // of `length` floats, or from 4 x 4 pixels, and give 2 x 2.

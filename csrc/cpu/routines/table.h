@@ -7,6 +7,7 @@
 #define TORCHY_FOR_EACH_ROUTINE(ROUTINE) \
   ROUTINE(kAttention)                    \
   ROUTINE(kAttentionBackward)            \
+  ROUTINE(kBatchNormBackward)            \
   ROUTINE(kBucketize)                    \
   ROUTINE(kConvolution)                  \
   ROUTINE(kConvolutionBackward)          \

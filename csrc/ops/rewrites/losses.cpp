@@ -4,6 +4,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/forward_grad.h>
+#include <torch/csrc/autograd/function.h>
 
 #include <cmath>
 
@@ -120,7 +121,8 @@ struct ClassLoss {
   }
 
   Tensor one_hot(const Tensor& classes) const {
-    return at::arange(scores.size(1), c10::kLong).eq(classes.unsqueeze(1));
+    const auto dtype = scores.size(1) <= INT32_MAX ? c10::kInt : c10::kLong;  // Twice the lanes.
+    return at::arange(scores.size(1), dtype).eq(classes.to(dtype).unsqueeze(1));
   }
 
   bool fuses() const {
@@ -185,23 +187,34 @@ Results nll_loss_backward(const ClassLoss& loss, const Tensor& grad, const Tenso
   return {contiguous(terms.unsqueeze(1).where(loss.one_hot(classes.each), 0))};
 }
 
-// The backward op has (grad_output, ..., total_weight) around the same arguments.
-template <bool kBackward>
+bool record_whole_loss(const Call& call, const ClassLoss& loss) {
+  return checked_range(loss.target, loss.valid(), call.op).within(loss.valid()) &&
+         record_learnt_call(call, run_now);
+}
+
 bool record_class_loss(const Call& call) {
-  const auto loss = ClassLoss::parse(call.args.subspan(kBackward ? 1 : 0));
+  const auto loss = ClassLoss::parse(call.args);
   if (!loss) return false;
   const bool large = loss->scores.numel() >= kLargeClassLoss;
-  if (!uses_own_arithmetic(large && (kBackward || loss->target.numel() >= kLargeClassLossRows))) {
-    if (uses_own_arithmetic(large) && !loss->weight.defined() && loss->fuses())
-      return run_decomposed(call,
-                            [&](Arguments /*args*/) { return nll_loss_of_picked(*loss, call.op); });
-    return checked_range(loss->target, loss->valid(), call.op).within(loss->valid()) &&
-           record_learnt_call(call, run_now);
-  }
+  if (uses_own_arithmetic(large && loss->target.numel() >= kLargeClassLossRows))
+    return run_decomposed(call, [&](Arguments /*args*/) { return nll_loss(*loss, call.op); });
+  if (!uses_own_arithmetic(large) || loss->weight.defined() || !loss->fuses())
+    return record_whole_loss(call, *loss);
+  return run_decomposed(call,
+                        [&](Arguments /*args*/) { return nll_loss_of_picked(*loss, call.op); });
+}
+
+// (grad_output, ..., total_weight) around the same arguments. The result is exact, and mostly
+// zeros, which ATen writes faster: it gains only by fusing into log_softmax's gradient.
+bool record_class_loss_gradient(const Call& call) {
+  const auto loss = ClassLoss::parse(call.args.subspan(1));
+  if (!loss) return false;
+  const auto& next = loss->scores.grad_fn();
+  if (!uses_own_arithmetic(loss->scores.numel() >= kLargeClassLoss && next &&
+                           next->name() == "LogSoftmaxBackward0"))
+    return record_whole_loss(call, *loss);
   return run_decomposed(call, [&](Arguments args) {
-    if constexpr (kBackward)
-      return nll_loss_backward(*loss, args[0].toTensor(), args.back().toTensor(), call.op);
-    return nll_loss(*loss, call.op);
+    return nll_loss_backward(*loss, args[0].toTensor(), args.back().toTensor(), call.op);
   });
 }
 
@@ -222,8 +235,8 @@ void add_loss_decompositions(Handlers& handlers) {
   handlers["huber_loss"] = without_tangents(decomposed(smooth_l1_loss<true>, kIsLarge));
   handlers["binary_cross_entropy"] = without_tangents({record_binary_cross_entropy, kIsLarge});
   handlers["mse_loss_backward"] = decomposed(mse_loss_backward, kIsLarge);
-  handlers["nll_loss_forward"] = {record_class_loss<false>, at_least<kLargeClassLoss>};
-  handlers["nll_loss_backward"] = {record_class_loss<true>, at_least<kLargeClassLoss>};
+  handlers["nll_loss_forward"] = {record_class_loss, at_least<kLargeClassLoss>};
+  handlers["nll_loss_backward"] = {record_class_loss_gradient, at_least<kLargeClassLoss>};
 }
 
 }  // namespace torchy

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/thread_state.h"
+#include "cost/providers.h"
 #include "cpu/routines/operands.h"
 #include "ops/capture.h"
 #include "ops/library_calls.h"
@@ -233,20 +234,26 @@ Results batch_norm(Arguments args) {
 
 // (grad_out, input, weight, running_mean, running_var, save_mean, save_invstd, train, eps,
 // output_mask)
-Results batch_norm_backward(Arguments args) {
-  const Tensor& grad = args[0].toTensor();
+bool is_gradient_in_training(Arguments args) {
   const Tensor& x = args[1].toTensor();
-  const Tensor weight = optional_tensor(args[2]);
   const Tensor mean = optional_tensor(args[5]);
   const Tensor inverse_deviation = optional_tensor(args[6]);
   const auto wanted = args[9].toBoolList();
+  return Channels::of(x) && args[7].toBool() && mean.defined() && inverse_deviation.defined() &&
+         all_match(x, x.sizes(), {args[0].toTensor()}) &&
+         all_match(x, x.size(1), {optional_tensor(args[2]), mean, inverse_deviation}) &&
+         (wanted[0] || wanted[1] || wanted[2]);
+}
+
+Results batch_norm_backward(Arguments args) {
+  if (!is_gradient_in_training(args)) return {};
+  const Tensor& grad = args[0].toTensor();
+  const Tensor& x = args[1].toTensor();
+  const Tensor weight = optional_tensor(args[2]);
+  const Tensor& mean = args[5].toTensor();
+  const Tensor& inverse_deviation = args[6].toTensor();
+  const auto wanted = args[9].toBoolList();
   const auto channels = Channels::of(x);
-  if (!channels || !args[7].toBool() || !mean.defined() || !inverse_deviation.defined() ||
-      !all_match(x, x.sizes(), {grad}) ||
-      !all_match(x, channels->count, {weight, mean, inverse_deviation}) ||
-      !(wanted[0] || wanted[1] || wanted[2])) {
-    return {};
-  }
   const auto normalised = [&] {
     return x.sub(channels->spread(mean)).mul(channels->spread(inverse_deviation));
   };
@@ -299,9 +306,16 @@ bool record_group_norm(const Call& call) {
   return call.finish(results);
 }
 
+// ATen would first make the input contiguous.
+bool repays_layer_norm(const Call& call) {
+  const Tensor& x = call.tensor(0);
+  if (!x.is_contiguous() || !call.args[1].isIntList()) return x.numel() >= kLargeLayerNorm;
+  return is_large_layer_norm(x.numel(), c10::multiply_integers(call.args[1].toDimVector()));
+}
+
 bool is_large_batch(const Tensor& x) {
-  const bool fills_lanes = x.dim() > 2 && x.stride(1) == 1 && x.size(1) >= kChannelsToFillLanes;
-  return is_large_batch_norm(x.scalar_type(), x.numel(), fills_lanes);
+  const bool fills_lanes = x.dim() > 1 && x.stride(1) == 1 && x.size(1) >= kChannelsToFillLanes;
+  return is_large_batch_norm(x.scalar_type(), x.numel(), x.dim(), fills_lanes);
 }
 
 // It updates its arguments, so a call that is not decomposed runs now.
@@ -311,10 +325,36 @@ bool record_batch_norm(const Call& call) {
   return uses_own_arithmetic(large) && record_parts(call, batch_norm);
 }
 
+bool repays_gradient_in_parts(const Call& call) {
+  const Tensor& x = call.tensor(1);
+  return is_large_batch(x) && (x.numel() >= kLargeBatchNormGradient || !x.is_contiguous());
+}
+
+bool suits_gradient_routine(const Call& call) {
+  const int64_t elements = call.tensor(1).numel();
+  return elements >= kLargeImageNorm && elements < kLargeBatchNormGradient &&
+         uses_own_arithmetic(true) && is_gradient_in_training(call.args) &&
+         may_use(cpu::kBatchNormBackward, call);
+}
+
+bool record_gradient_routine(const Call& call) {
+  const Tensor& x = call.tensor(1);
+  std::array<Layout, 3> layouts;
+  for (size_t result = 0; result < layouts.size(); ++result) {
+    if (call.args[9].toBoolList()[result])
+      layouts[result] =
+          Layout::contiguous(c10::kFloat, result == 0 ? x.sizes() : x.sizes().slice(1, 1));
+  }
+  const Recording recording(/*allocating=*/true);
+  return all_readable(call) &&
+         call.finish(append_library_call(call, layouts, &cpu::kBatchNormBackward));
+}
+
 }  // namespace
 
 void add_normalisation_decompositions(Handlers& handlers) {
-  handlers["native_layer_norm"] = decomposed(layer_norm, at_least<kLargeLayerNorm>);
+  handlers["native_layer_norm"] =
+      decomposed(layer_norm, repays_layer_norm, at_least<kLargeLayerNorm>);
   handlers["native_layer_norm_backward"] =
       decomposed(layer_norm_backward, [](const Operands& operands) {
         return is_large_layer_norm_gradient(operands.most_elements());
@@ -325,9 +365,10 @@ void add_normalisation_decompositions(Handlers& handlers) {
                                                  std::span<const c10::IValue> args) {
     return (argument == 3 || argument == 4) && args[5].toBool();  // The running statistics.
   };
-  handlers["native_batch_norm_backward"] = decomposed(
-      batch_norm_backward, [](const Call& call) { return is_large_batch(call.tensor(1)); },
-      at_least<kLargeImageNorm>);
+  Handler& gradient = handlers["native_batch_norm_backward"];
+  gradient = decomposed(batch_norm_backward, repays_gradient_in_parts, at_least<kLargeImageNorm>);
+  gradient.divert(suits_gradient_routine, record_gradient_routine);
+  gradient.image_rank = cpu::kBatchNormBackward.image_rank;
 }
 
 }  // namespace torchy

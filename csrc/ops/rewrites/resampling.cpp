@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/thread_state.h"
+#include "cost/fusion.h"
 #include "cost/providers.h"
 #include "cpu/microkernels/table.h"
 #include "ops/library_calls.h"
@@ -90,6 +91,15 @@ int64_t repeats_of(const std::vector<int64_t>& positions, int64_t inputs) {
   return times > 0 && follow(positions, [&](int64_t output) { return output / times; }) ? times : 0;
 }
 
+// Until it is compiled, ATen copies rows faster by index_select, and single elements by gather.
+Tensor gathered(const Tensor& x, int64_t dim, const std::vector<int64_t>& positions) {
+  const Tensor index = constant(positions, c10::kLong);
+  if (dim < x.dim() - 1) return x.index_select(dim, index);
+  Dims sizes(x.sizes());
+  sizes.back() = index.numel();
+  return x.gather(dim, index.expand(sizes));
+}
+
 // Regular positions need no index.
 Tensor pick(const Tensor& x, int64_t dim, const std::vector<int64_t>& positions) {
   if (const int64_t step = step_of(positions); step > 0)
@@ -99,12 +109,25 @@ Tensor pick(const Tensor& x, int64_t dim, const std::vector<int64_t>& positions)
     sizes.insert(sizes.begin() + dim + 1, times);
     return x.unsqueeze(dim + 1).expand(sizes).flatten(dim, dim + 1);
   }
-  return x.index_select(dim, constant(positions, c10::kLong));
+  return gathered(x, dim, positions);
 }
 
 Tensor mix(const Tensor& x, int64_t dim, const std::vector<Tap>& taps) {
   Dims along(x.dim() - dim, 1);
   along.front() = -1;
+  // A longer window is a loop, so that one kernel serves every scale.
+  if (std::ssize(taps) > kMaxUnrolledExtent) {
+    Tap all;
+    for (const auto& [positions, weights] : taps) {
+      all.positions.insert(all.positions.end(), positions.begin(), positions.end());
+      all.weights.insert(all.weights.end(), weights.begin(), weights.end());
+    }
+    along.insert(along.begin(), std::ssize(taps));
+    return gathered(x, dim, all.positions)
+        .unflatten(dim, {std::ssize(taps), -1})
+        .mul(constant(all.weights, x.scalar_type()).view(along))
+        .sum(dim);
+  }
   Tensor total;
   for (const auto& [positions, weights] : taps) {
     Tensor term = pick(x, dim, positions);

@@ -1,4 +1,5 @@
 // Softmax and its logarithm, forwards and backwards.
+#include "cost/providers.h"
 #include "ops/rewrites/decompose.h"
 
 namespace torchy {
@@ -38,18 +39,24 @@ Results softmax_backward(Arguments args) {
   return {contiguous(grad.sub(grad.mul(output).sum(dim, /*keepdim=*/true)).mul(output))};
 }
 
-// For an op like softmax, whose dimension is argument `dim`.
 template <int64_t kElements>
+bool reaches(int64_t elements) {
+  return elements >= kElements;
+}
+
+// For an op like softmax, whose dimension is argument `dim`.
+template <bool (*kIsLarge)(int64_t elements)>
 Handler along_rows(Decomposition decomposition, size_t dim) {
   const auto is_large_along_last = [](const Operands& operands) {
     const c10::IntArrayRef sizes = operands.tensors.front().impl->sizes();
     const bool is_short = !sizes.empty() && sizes.back() < kShortRow;
-    return operands.most_elements() >= (is_short ? kLargeInShortRows : kElements);
+    const int64_t elements = operands.most_elements();
+    return is_short ? elements >= kLargeInShortRows : kIsLarge(elements);
   };
   const auto is_large = [=](const Call& call) {
     const int64_t along = call.args[dim].toInt();
     const bool last = along == -1 || along == call.tensor(0).dim() - 1;
-    return last ? is_large_along_last({call.op, call.args}) : call.tensor(0).numel() >= kElements;
+    return last ? is_large_along_last({call.op, call.args}) : kIsLarge(call.tensor(0).numel());
   };
   return decomposed(decomposition, is_large, is_large_along_last);
 }
@@ -57,11 +64,12 @@ Handler along_rows(Decomposition decomposition, size_t dim) {
 }  // namespace
 
 void add_softmax_decompositions(Handlers& handlers) {
-  handlers["_softmax"] = along_rows<kLargeSoftmax>(softmax<false>, 1);
-  handlers["_log_softmax"] = along_rows<kLargeSoftmax>(softmax<true>, 1);
+  handlers["_softmax"] = along_rows<reaches<kLargeSoftmax>>(softmax<false>, 1);
+  handlers["_log_softmax"] = along_rows<reaches<kLargeLogSoftmax>>(softmax<true>, 1);
   handlers["_softmax_backward_data"] =
-      along_rows<kLargeSoftmaxGradient>(softmax_backward<false>, 2);
-  handlers["_log_softmax_backward_data"] = along_rows<kLargeSoftmax>(softmax_backward<true>, 2);
+      along_rows<is_large_softmax_gradient>(softmax_backward<false>, 2);
+  handlers["_log_softmax_backward_data"] =
+      along_rows<reaches<kLargeSoftmax>>(softmax_backward<true>, 2);
 }
 
 }  // namespace torchy

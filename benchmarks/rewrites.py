@@ -1,0 +1,176 @@
+"""Time each rewritten op alone and read at once, beside eager PyTorch, on both sides of its limit.
+
+With nothing to fuse, that is where a rewrite can lose. Any deferred op then pays for its flush.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import torchy
+
+GOAL = 0.95
+FLUSH_MICROSECONDS = 20
+SIZES = (1 << 16, 1 << 17, 1 << 18, 1 << 19, 1 << 20, 1 << 22)
+
+aten = torch.ops.aten
+Call = tuple[Any, ...]  # A function and its arguments.
+
+
+def rows(n: int, length: int) -> torch.Tensor:
+    return torch.rand(-(-n // length), length)
+
+
+def images(n: int, channels: int = 64, side: int = 16, last: bool = False) -> torch.Tensor:
+    batch = torch.randn(-(-n // (channels * side * side)), channels, side, side)
+    return batch.contiguous(memory_format=torch.channels_last) if last else batch
+
+
+def picks(count: int, among: int) -> torch.Tensor:
+    return torch.randint(among, (count,))
+
+
+def batch_norm(x: torch.Tensor) -> Call:
+    return (F.batch_norm, x, *(torch.rand(x.size(1)) for _ in range(4)), True)
+
+
+def batch_norm_gradient(x: torch.Tensor) -> Call:
+    weight, mean, scale = (torch.rand(x.size(1)) for _ in range(3))
+    op = aten.native_batch_norm_backward
+    return op, x + 1, x, weight, None, None, mean, scale, True, 1e-5, [True] * 3
+
+
+def layer_norm(x: torch.Tensor) -> Call:
+    return F.layer_norm, x, x.shape[1:], torch.rand(x.size(1)), torch.rand(x.size(1))
+
+
+def softmax_gradient(op: Any, x: torch.Tensor) -> Call:
+    return op, x, x - 1, 1, x.dtype
+
+
+def class_loss(loss: Any, x: torch.Tensor) -> Call:
+    return loss, x, picks(*x.shape)
+
+
+def class_loss_gradient(x: torch.Tensor) -> Call:
+    one = torch.tensor(1.0)
+    return aten.nll_loss_backward, one, x, picks(*x.shape), None, 1, -100, one
+
+
+def resize(x: torch.Tensor, factor: float, mode: str, antialias: bool = False) -> Call:
+    return F.interpolate, x, None, factor, mode, None, None, antialias
+
+
+CALLS: dict[str, Callable[[int], Call]] = {
+    "exp": lambda n: (torch.exp, rows(n, 256)),
+    "gelu": lambda n: (F.gelu, rows(n, 256)),
+    "sum": lambda n: (torch.sum, rows(n, 256)),
+    "sum_rows": lambda n: (torch.sum, rows(n, 256), 1),
+    "sum_short_rows": lambda n: (torch.sum, rows(n, 8), 1),
+    "sum_columns": lambda n: (torch.sum, rows(n, 256), 0),
+    "var": lambda n: (torch.var, rows(n, 256)),
+    "norm": lambda n: (torch.linalg.vector_norm, rows(n, 256), 2, 1),
+    "mse_loss": lambda n: (F.mse_loss, rows(n, 256), rows(n, 256)),
+    "huber_loss": lambda n: (F.huber_loss, rows(n, 256), rows(n, 256)),
+    "glu": lambda n: (F.glu, rows(n, 256)),
+    "dot": lambda n: (torch.dot, torch.rand(n), torch.rand(n)),
+    "mv": lambda n: (torch.mv, rows(n, 512), torch.rand(512)),
+    "tiny_products": lambda n: (torch.bmm, images(n, 1, 3)[:, 0], images(n, 1, 3)[:, 0]),
+    "softmax": lambda n: (torch.softmax, rows(n, 100), 1),
+    "log_softmax": lambda n: (torch.log_softmax, rows(n, 100), 1),
+    "log_softmax_columns": lambda n: (torch.log_softmax, rows(n, n // 64), 0),
+    "softmax_gradient": lambda n: softmax_gradient(aten._softmax_backward_data, rows(n, 100)),
+    "log_softmax_gradient": lambda n: softmax_gradient(
+        aten._log_softmax_backward_data, rows(n, 100)
+    ),
+    "cross_entropy": lambda n: class_loss(F.cross_entropy, rows(n, 64)),
+    "nll_loss": lambda n: class_loss(F.nll_loss, rows(n, 100)),
+    "nll_loss_gradient": lambda n: class_loss_gradient(rows(n, 100)),
+    "layer_norm_64": lambda n: layer_norm(rows(n, 64)),
+    "layer_norm_128": lambda n: layer_norm(rows(n, 128)),
+    "layer_norm_512": lambda n: layer_norm(rows(n, 512)),
+    "batch_norm": lambda n: batch_norm(images(n)),
+    "batch_norm_last": lambda n: batch_norm(images(n, last=True)),
+    "batch_norm_rows": lambda n: batch_norm(rows(n, 128)),
+    "batch_norm_gradient": lambda n: batch_norm_gradient(images(n)),
+    "batch_norm_gradient_last": lambda n: batch_norm_gradient(images(n, last=True)),
+    "group_norm": lambda n: (F.group_norm, images(n, 32, 32), 8),
+    "group_norm_last": lambda n: (F.group_norm, images(n, 32, 32, last=True), 8),
+    "avg_pool": lambda n: (F.avg_pool2d, images(n), 2),
+    "max_pool": lambda n: (F.max_pool2d, images(n), 2),
+    "pointwise_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(32, 32, 1, 1)),
+    "narrow_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(8, 32, 1, 1)),
+    "reflection": lambda n: (F.pad, images(n), (1, 1, 1, 1), "reflect"),
+    "reflection_1d": lambda n: (F.pad, rows(n, 1024), (8, 8), "reflect"),
+    "nearest_up": lambda n: resize(images(n // 4, 4, 128), 2, "nearest"),
+    "nearest_uneven": lambda n: resize(images(n // 4, 4, 128), 1.5, "nearest"),
+    "nearest_down": lambda n: resize(images(n, 1, 256), 0.5, "nearest"),
+    "bilinear_up": lambda n: resize(images(n // 4, 4, 128), 2, "bilinear"),
+    "bilinear_down": lambda n: resize(images(n, 1, 256), 0.75, "bilinear"),
+    "bicubic_down": lambda n: resize(images(n, 1, 256), 0.3, "bicubic"),
+    "antialiased": lambda n: resize(images(n, 1, 256), 0.3, "bilinear", antialias=True),
+    "linear_signal": lambda n: resize(rows(n, 32768)[None], 1.5, "linear"),
+    "embedding": lambda n: (F.embedding, picks(n // 64, 1000), torch.rand(1000, 64)),
+    "subscript": lambda n: (torch.Tensor.__getitem__, torch.rand(n), picks(n, n)),
+    "index_add": lambda n: (torch.index_add, rows(64000, 64), 0, picks(n // 64, 1000), rows(n, 64)),
+    "bucketize": lambda n: (torch.bucketize, torch.rand(n), torch.linspace(0, 1, 10)),
+    "cumsum": lambda n: (torch.cumsum, rows(n, 256), 1),
+}
+
+
+def seconds_per_call(call: Call, repeats: int) -> float:
+    function, *arguments = call
+    start = time.perf_counter()
+    for _ in range(repeats):
+        result = function(*arguments)
+        (result[0] if isinstance(result, tuple) else result).data_ptr()
+    return (time.perf_counter() - start) / repeats
+
+
+def measure(call: Call) -> tuple[float, float]:
+    """Eager's time and Torchy's, once its kernels are compiled, and with no pause."""
+    end = time.perf_counter() + 0.3
+    while time.perf_counter() < end:
+        torchy.enable()
+        seconds_per_call(call, 1)
+    repeats = max(2, int(0.002 / seconds_per_call(call, 2)))
+    turns = []
+    for _ in range(9):
+        with torchy.disabled():
+            seconds_per_call(call, 1)
+            eager = seconds_per_call(call, repeats)
+        torchy.enable()
+        seconds_per_call(call, 1)
+        turns.append((eager, seconds_per_call(call, repeats)))
+    eager, lazy = map(statistics.median, zip(*turns, strict=True))
+    return eager, lazy
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.rewrites", description=__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join(CALLS))
+    names = parser.parse_args().names or list(CALLS)
+    if unknown := set(names) - set(CALLS):
+        parser.error(f"unknown op {min(unknown)!r}: use {', '.join(CALLS)}")
+    print(f"{'speed-up, and us lost':26}", *(f"{size:<12}" for size in SIZES))
+    short = 0
+    for name in names:
+        cells = []
+        for size in SIZES:
+            eager, lazy = measure(CALLS[name](size))
+            lost = 1e6 * (lazy - eager) if eager < GOAL * lazy else 0
+            cells.append(f"{eager / lazy:.2f}x" + (f" {lost:+.0f}" if lost else ""))
+            short += lost > FLUSH_MICROSECONDS
+        print(f"{name:26}", *(f"{cell:12}" for cell in cells), flush=True)
+    print(f"{short} of {len(names) * len(SIZES)} lose more than a flush")
+    return int(short > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
