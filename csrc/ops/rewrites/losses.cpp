@@ -170,7 +170,13 @@ Results nll_loss_of_picked(const ClassLoss& loss, const Operator& op) {
       loss.picked(classes.each).unsqueeze(1).expand({-1, 2}), marks, {}, loss.reduction, 1};
   Outputs results;
   const Call call{op, args, results};
-  if (!record_learnt_call(call, run_now)) run_now(call);
+  const auto dtype = loss.scores.scalar_type();
+  const auto sizes =
+      loss.reduction == at::Reduction::None ? loss.target.sizes() : c10::IntArrayRef();
+  if (const Recording recording(/*allocating=*/true); all_readable(call))
+    return append_library_call(call,
+                               {Layout::contiguous(dtype, sizes), Layout::contiguous(dtype, {})});
+  run_now(call);
   return {results.begin(), results.end()};
 }
 
