@@ -60,9 +60,12 @@ RESIZING = {
     "max_pool": lambda x: F.max_pool2d(x, 3, 2),
     "nearest": lambda x: F.interpolate(x, scale_factor=3),
     "bilinear": lambda x: F.interpolate(x, (50, 61), mode="bilinear"),
+    "bicubic": lambda x: F.interpolate(x, (20, 21), mode="bicubic"),
+    "antialiased": lambda x: F.interpolate(x, (11, 13), mode="bilinear", antialias=True),
     "convolution": lambda x: F.conv2d(x, weight(16, 16, 3, 3)),
 }
 IMAGE_OPS |= RESIZING | {f"{name}_gradient": gradient_of(op) for name, op in RESIZING.items()}
+IMAGE_OPS["batch_norm_gradient"] = gradient_of(IMAGE_OPS["batch_norm"])
 
 
 def image():

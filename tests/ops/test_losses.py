@@ -3,8 +3,10 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.runtime import assert_like_eager, flushes, start_counting
+from support.runtime import assert_like_eager, counter, flushes, start_counting
 from support.values import rand
+
+import torchy
 
 ROWS, CLASSES = 2600, 101
 
@@ -47,6 +49,30 @@ def test_only_the_picked_score_matters(jit):
         return F.nll_loss(scores * 2, targets(50), reduction="none")
 
     assert_like_eager(program, jit, exact=True)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("ignored", [-100, 0, 1, 3])
+@pytest.mark.parametrize("pending", [False, True])
+def test_a_loss_over_few_rows_has_eagers_bits(pending, ignored, reduction, auto):
+    def program():
+        scores = rand(ROWS, CLASSES) * 2
+        if not pending:
+            torchy.flush(scores)
+        classes = targets().masked_fill(torch.arange(ROWS) % 5 == 0, ignored)
+        return F.nll_loss(scores, classes, ignore_index=ignored, reduction=reduction)
+
+    counters = assert_like_eager(program, auto, exact=True)
+    assert ("decomposition" in counters["rewrites"]) == pending
+
+
+@pytest.mark.parametrize(("first", "parts"), [(lambda x: x.log_softmax(1), 2), (torch.neg, 0)])
+def test_its_gradient_is_decomposed_only_for_log_softmax(first, parts, auto):
+    scores = rand(ROWS, CLASSES).requires_grad_()
+    loss = F.nll_loss(first(scores), targets())
+    start_counting()
+    loss.backward()
+    assert counter("rewrites").get("decomposition", 0) == parts
 
 
 def test_a_class_out_of_range_raises_at_the_statement(backend):

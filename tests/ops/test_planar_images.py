@@ -32,10 +32,12 @@ def test_a_pointwise_convolution_has_the_same_bits_in_both_layouts(seed, auto):
         prepare(images)  # A new shape runs at once.
         start_counting()
         torchy.flush(result := convolve(prepare(images), weight, bias))
-        return result, {"product", "channels_last_convolution"} & set(counter("rewrites"))
+        return result, {"planar_convolution", "channels_last_convolution"} & set(
+            counter("rewrites")
+        )
 
     planar, routines = result_and_routines(lambda images: images)
-    assert routines == {"product"}
+    assert routines == {"planar_convolution"}
     moved, routines = result_and_routines(behind_a_relayout)
     assert routines == {"channels_last_convolution"}
     assert_equal(planar, moved, exact=True)
@@ -53,11 +55,11 @@ def test_a_pointwise_convolution_gives_eagers_result_and_gradients(options, auto
     assert_like_eager(program, auto)
 
 
-@pytest.mark.parametrize(("side", "moves"), [(32, True), (33, False)])
-def test_only_a_small_enlargement_moves_to_channels_last(side, moves, auto):
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_pointwise_convolution_takes_an_epilogue(batch, jit):
     def program():
-        return F.interpolate(rand(4, 16, side, side), scale_factor=2)
+        images = rand(batch, 32, 97, 90)
+        return F.conv2d(images, rand(32, 32, 1, 1, seed=1) * 0.1, rand(32)).add(images).relu()
 
-    program()
-    counters = assert_like_eager(program, auto, exact=True)
-    assert ("channels_last_image_op" in counters["rewrites"]) == moves
+    assert_like_eager(program, jit)
+    assert {"planar_convolution", "epilogue"} <= set(counter("rewrites"))

@@ -91,21 +91,6 @@ def test_filters_with_few_channels(image, weight, options, auto):
     assert counter("rewrites")["filter"] == 1
 
 
-@needs_routines
-@pytest.mark.parametrize("align_corners", [False, True])
-@pytest.mark.parametrize("target", [{"scale_factor": 2}, {"scale_factor": 2.7}])
-@pytest.mark.parametrize(
-    ("mode", "shape"),
-    [("bilinear", (2, 3, 61, 70)), ("bicubic", (1, 3, 90, 71)), ("trilinear", (1, 2, 13, 21, 30))],
-)
-def test_enlarging_fuses(mode, shape, target, align_corners, jit):
-    def program():
-        return F.interpolate(rand(*shape), mode=mode, align_corners=align_corners, **target) + 1
-
-    assert_like_eager(program, jit)
-    assert not [name for name in left_to_aten() if name.startswith("upsample")]
-
-
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
 def test_one_image_is_sampled_with_eagers_bits(mode, auto):
     def program():

@@ -98,6 +98,23 @@ def test_ever_new_arguments_grow_no_cache_without_bound(vary, auto):
     assert counter("kernels_compiled") <= 16
 
 
+def test_changing_sizes_reuse_the_pools_buffers():
+    process = run_source(
+        """
+        import random, torch, torchy
+
+        def addresses(count):
+            sizes = [random.randrange(1 << 19, 1 << 23) for _ in range(count)]
+            return [torch.empty(size).data_ptr() for size in sizes]
+
+        random.seed(0)
+        addresses(200)
+        print(len(set(addresses(200))))
+        """
+    )
+    assert int(process.stdout) <= 20
+
+
 def test_the_buffer_pool_keeps_to_its_cap():
     process = run_source(
         """

@@ -7,7 +7,7 @@
 
 namespace torchy::cpu {
 
-// Moves a block's sums of quarter distances from its centre to the origins, in float64.
+// Moves a block's sums of distances from its centre to the origins, in float64.
 template <class Isa>
 TORCHY_INLINE void add_to_totals(typename Isa::Vector centre, typename Isa::Vector distances,
                                  typename Isa::Vector squares, int64_t rows, int64_t lanes,
@@ -18,55 +18,62 @@ TORCHY_INLINE void add_to_totals(typename Isa::Vector centre, typename Isa::Vect
   for (int half = 0; half < 2; ++half) {
     const int at = half * Isa::kLanes / 2;
     const auto start = Isa::widen(centre, half);
-    const auto rest = Isa::widen(distances, half) * 4.0;
+    const auto rest = Isa::widen(distances, half);
     const auto shift = start - Isa::widen(origins, half);
     Isa::store(totals.sums + at, Isa::load(totals.sums + at) + (start * count + rest));
     Isa::store(totals.squares + at,
                Isa::load(totals.squares + at) +
-                   (Isa::widen(squares, half) * 16.0 + shift * (shift * count + (rest + rest))));
+                   (Isa::widen(squares, half) + shift * (shift * count + (rest + rest))));
   }
 }
 
-// A block is summed in float32, as distances from the mean of four of its rows. Their squares add
-// up to at most eight times those from its own mean, so little rounding error is magnified later.
-// Distances are quartered, so that they overflow no sooner than eager's.
+// Calls `add(row, strip, sum)`, with the rows taking turns at four sums: short ones round less.
+template <int Width, class Add>
+TORCHY_INLINE void deal_rows(int64_t rows, const Add& add) {
+  const auto add_row = [&](int64_t row, int sum) {
+    TORCHY_UNROLL
+    for (int strip = 0; strip < Width; ++strip) add(row, strip, sum);
+  };
+  int64_t row = 0;
+  for (; row + 4 <= rows; row += 4) {
+    TORCHY_UNROLL
+    for (int sum = 0; sum < 4; ++sum) add_row(row + sum, sum);
+  }
+  for (; row < rows; ++row) add_row(row, 0);
+}
+
+template <class Vector>
+TORCHY_INLINE Vector total_of(const Vector (&sums)[4]) {
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+// A block is summed in float32, as distances from its own mean, so that no rounding error is
+// magnified when the sums move to the origins.
 template <class Isa, int Width>
 TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, int64_t lanes,
                              MomentSums totals) {
   const auto load = [&](int64_t row, int strip) {
     return load_lanes<Isa>(terms + row * stride + strip * Isa::kLanes, lanes);
   };
-  typename Isa::Vector centres[Width];  // Times -1/4.
+  const auto weight = Isa::splat(1.0F / static_cast<float>(rows));
+  typename Isa::Vector shares[Width][4] = {};
+  deal_rows<Width>(rows, [&](int64_t row, int strip, int sum) {
+    shares[strip][sum] = Isa::fma(load(row, strip), weight, shares[strip][sum]);
+  });
+  typename Isa::Vector centres[Width];
   TORCHY_UNROLL
-  for (int strip = 0; strip < Width; ++strip) {
-    const auto share = [&](int64_t third) {
-      return load((rows - 1) * third / 3, strip) * -0.0625F;
-    };
-    centres[strip] = (share(0) + share(1)) + (share(2) + share(3));
-  }
-  // Short sums round less, and overlap.
+  for (int strip = 0; strip < Width; ++strip) centres[strip] = total_of(shares[strip]);
   typename Isa::Vector offsets[Width][2] = {};
   typename Isa::Vector squares[Width][4] = {};
-  const auto add = [&](int64_t row, int sum) {
-    TORCHY_UNROLL
-    for (int strip = 0; strip < Width; ++strip) {
-      const auto distance = Isa::fma(load(row, strip), Isa::splat(0.25F), centres[strip]);
-      offsets[strip][sum % 2] += distance;
-      squares[strip][sum] = Isa::fma(distance, distance, squares[strip][sum]);
-    }
-  };
-  int64_t row = 0;
-  for (; row + 4 <= rows; row += 4) {
-    TORCHY_UNROLL
-    for (int sum = 0; sum < 4; ++sum) add(row + sum, sum);
-  }
-  for (; row < rows; ++row) add(row, 0);
+  deal_rows<Width>(rows, [&](int64_t row, int strip, int sum) {
+    const auto distance = load(row, strip) - centres[strip];
+    offsets[strip][sum % 2] += distance;
+    squares[strip][sum] = Isa::fma(distance, distance, squares[strip][sum]);
+  });
   TORCHY_UNROLL
   for (int strip = 0; strip < Width; ++strip) {
-    const auto& parts = squares[strip];
-    add_to_totals<Isa>(centres[strip] * -4.0F, offsets[strip][0] + offsets[strip][1],
-                       (parts[0] + parts[1]) + (parts[2] + parts[3]), rows, lanes,
-                       totals.from(strip * Isa::kLanes));
+    add_to_totals<Isa>(centres[strip], offsets[strip][0] + offsets[strip][1],
+                       total_of(squares[strip]), rows, lanes, totals.from(strip * Isa::kLanes));
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "core/thread_state.h"
 
@@ -74,6 +75,11 @@ T smooth_weight(T distance, bool cubic) {
 // make a NaN of an infinity.
 template <class T>
 std::vector<Tap> smoothing_taps(const ResizedAxis& axis, bool cubic) {
+  if (axis.inputs == axis.outputs) {
+    Tap same{std::vector<int64_t>(axis.outputs), {}};
+    std::iota(same.positions.begin(), same.positions.end(), 0);
+    return {same};
+  }
   const T scale = scale_of<T>(axis);
   const T stretch = std::max(scale, T{1});
   const T reach = cubic ? 2 * stretch : stretch;

@@ -28,7 +28,7 @@ struct ResizedAxis {
   bool aligns_corners;
 };
 
-// For each output, one of the inputs that it mixes, and its weight. The nearest has no weights.
+// For each output, one of the inputs that it mixes, and its weight. A plain copy has no weights.
 struct Tap {
   std::vector<int64_t> positions;
   std::vector<double> weights;
