@@ -69,3 +69,19 @@ def test_its_bits_do_not_depend_on_the_layout_or_the_threads(sizes, auto):
             assert counter("rewrites")["channels_last_image_op"] == 1
     finally:
         torch.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("sizes", SIZES)
+def test_it_is_as_accurate_as_eager(sizes, auto):
+    def program(dtype):
+        x = (rand(*sizes) + 3).to(dtype).requires_grad_()
+        layer = [rand(sizes[1], seed=seed).to(dtype).requires_grad_() for seed in (1, 2)]
+        result = F.batch_norm(x, None, None, *layer, training=True)
+        return torch.autograd.grad(result, [x, *layer], rand(*sizes, seed=3).to(dtype))
+
+    with torchy.disabled():
+        exact, eager = program(torch.float64), program(torch.float32)
+    for got, theirs, want in zip(program(torch.float32), eager, exact, strict=True):
+        rounding = torch.finfo(torch.float32).eps * want.abs().max()
+        assert (got - want).abs().max() <= max(2 * (theirs - want).abs().max(), rounding)
+    assert counter("rewrites")["batch_norm_backward"] == 1

@@ -25,8 +25,9 @@ int64_t parts_of(int64_t pixels) {
 }
 
 double add_strands(const double* strands, Range channels, int64_t width) {
+  const int64_t lanes = host_microkernels()->lanes;
   double total = 0;
-  for (int64_t strand = 0; strand < host_microkernels()->lanes; ++strand, strands += width)
+  for (int64_t strand = 0; strand < lanes; ++strand, strands += width)
     total += std::accumulate(strands + channels.begin, strands + channels.end, 0.0);
   return total;
 }
