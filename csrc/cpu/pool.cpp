@@ -18,6 +18,7 @@ constexpr size_t kPage = 4096;
 constexpr size_t kMostIdleBlocks = 512;
 constexpr size_t kFirstSlack = size_t{24} << 20;
 constexpr size_t kMostExtraSlack = size_t{72} << 20;
+constexpr size_t kMostSpare = size_t{48} << 20;
 
 // Pooled buffers start this far into a run of 256 bytes, so that most other pointers are told from
 // them without a lookup. The runs differ, so that a kernel's streams fall in different cache sets.
@@ -103,9 +104,10 @@ size_t Pool::most_idle_beside(size_t capacity) const {
 }
 
 // Rather than unmap blocks to map another, as when sizes keep changing, it takes one that is
-// larger.
+// larger. Its user may live long, so there is a limit to all that is wasted so.
 auto Pool::find_idle(size_t capacity) -> IdleBlocks::iterator {
-  const size_t largest = idle_bytes_ > most_idle_beside(capacity) ? 2 * capacity : capacity;
+  const bool crowded = idle_bytes_ > most_idle_beside(capacity);
+  const size_t largest = capacity + (crowded ? std::min(capacity, kMostSpare - spare_bytes_) : 0);
   auto best = idle_.end();
   for (auto block = idle_.end(); block != idle_.begin();) {
     if ((--block)->capacity == capacity) return block;
@@ -142,6 +144,8 @@ void* Pool::take(size_t nbytes) {
   if (nbytes >= kHugePage && !this_thread.sparse_memory &&
       !std::exchange(block.has_huge_pages, true))
     advise_huge_pages(block.data, nbytes);
+  block.spare = block.capacity - capacity;
+  spare_bytes_ += block.spare;
   live_bytes_ += block.capacity;
   live_.emplace(block.data, block);
   return block.data;
@@ -155,6 +159,7 @@ bool Pool::give_back(void* data) {
   const Block block = found->second;
   live_.erase(found);
   live_bytes_ -= block.capacity;
+  spare_bytes_ -= block.spare;
   if (block.capacity > limit_) {
     lock.unlock();
     munmap(block.mapping, block.mapped);

@@ -36,6 +36,7 @@ class Pool final : public c10::Allocator {
     size_t capacity;
     void* data;
     bool has_huge_pages;
+    size_t spare;  // Beyond the size class that its user asked for.
   };
 
   using IdleBlocks = std::vector<Block>;
@@ -54,6 +55,7 @@ class Pool final : public c10::Allocator {
   ska::flat_hash_map<void*, Block> live_;
   size_t idle_bytes_ = 0;
   size_t live_bytes_ = 0;
+  size_t spare_bytes_ = 0;  // Of the live blocks.
   size_t peak_bytes_ = 0;
   size_t extra_slack_ = 0;
   std::array<size_t, 32> lately_freed_{};  // Capacities.

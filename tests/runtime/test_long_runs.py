@@ -115,6 +115,22 @@ def test_changing_sizes_reuse_the_pools_buffers():
     assert int(process.stdout) <= 20
 
 
+def test_kept_tensors_do_not_each_hold_a_larger_buffer():
+    process = run_source(
+        """
+        import torch, torchy
+        from support.memory import address_space_megabytes
+
+        before, kept = address_space_megabytes(), []
+        for _ in range(20):
+            [torch.empty(32 << 18) for _ in range(4)]
+            kept += [torch.empty(18 << 18) for _ in range(4)]
+        print(address_space_megabytes() - before)
+        """
+    )
+    assert int(process.stdout) < 20 * 4 * 25  # Midway between their own megabytes and the others'.
+
+
 def test_the_buffer_pool_keeps_to_its_cap():
     process = run_source(
         """
