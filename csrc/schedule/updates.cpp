@@ -12,17 +12,18 @@ bool cheaper_than_copying(const Value& result, const Value& base) {
   return result.nbytes <= kMaxReaderGrowth * base.nbytes;
 }
 
+bool is_earlier(const Node& reader, const Node& write) {
+  return reader.order < write.order && !reader.failed;
+}
+
 void for_each_earlier_reader(const Node& write, c10::function_ref<void(const Node&)> visit) {
-  const auto is_earlier = [&](const Node* node) {
-    return node->order < write.order && !node->failed;
-  };
   for (const Node* reader : write.base->users) {
-    if (!is_earlier(reader)) continue;
+    if (!is_earlier(*reader, write)) continue;
     visit(*reader);
     if (!repeats_update(write, *reader)) continue;
     // If that is stored, it becomes the base.
     for (const Node* next : reader->value()->users) {
-      if (is_earlier(next)) visit(*next);
+      if (is_earlier(*next, write)) visit(*next);
     }
   }
 }
@@ -70,8 +71,12 @@ Cone cone_to_replay(c10::ArrayRef<Value*> values) {
 c10::SmallVector<Value*, 4> conflicts_of_update(const Group& group) {
   const Node& write = *group.root;
   c10::SmallVector<Value*, 4> results;
-  for (const Node* node : group.surviving) {
-    if (std::ranges::count(write.base->users, node) > 0) results.push_back(node->value());
+  for (const Node* reader : write.base->users) {
+    if (!is_earlier(*reader, write)) continue;
+    // Even one in the write's history is left out, if the kernel reads past it to an older version.
+    if (std::ranges::count(group.nodes, reader) == 0 ||
+        std::ranges::count(group.surviving, reader) > 0)
+      results.push_back(reader->any_value());
   }
   const int target = group.buffer_of(write.value());
   const int base = group.buffer_of(write.base);

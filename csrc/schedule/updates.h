@@ -21,8 +21,8 @@ c10::SmallVector<Value*, 4> readers_to_run_first(const Node& write, const Cone& 
 // update of it.
 Cone cone_to_replay(c10::ArrayRef<Value*> values);
 
-// The results to store first because computing them within the group would keep its root, a small
-// update, from overwriting its base.
+// The results to store first because they would keep the group's root, a small update, from
+// overwriting its base.
 c10::SmallVector<Value*, 4> conflicts_of_update(const Group& group);
 
 }  // namespace torchy

@@ -95,6 +95,25 @@ def test_row_updates_copy_nothing(step, read, backend):
     assert_equal(got, want, exact=True)
 
 
+def test_two_buffers_that_feed_each_other_copy_nothing(backend):
+    steps, side = 150, 32
+
+    def program():
+        wide, tall = whole(side, steps * side).clone(), whole(steps * side, side).clone()
+        start_counting()
+        for i in range(steps):
+            tile = slice(i * side, (i + 1) * side)
+            tall[tile] = wide[:, tile] * 2
+            wide[:, tile] = tall[tile].roll(1, 0)
+        torchy.flush()
+        return wide, tall
+
+    want = run_eagerly(program)
+    got = program()
+    assert counter("bytes_inherited") == 0
+    assert_equal(got, want, exact=True)
+
+
 def test_a_reader_much_larger_than_the_buffer_stays_pending_on_a_copy(backend):
     x = whole(10_000).clone()
     torchy.flush()
