@@ -22,14 +22,14 @@ EXACT = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: (1.5 - 2j) - (a - b),
     "add_real": lambda a, b: a + b.real,
-    "neg": lambda a, b: -a,
+    "neg": lambda a, b: -(a + b),
     "conj": lambda a, b: a.conj() + b,
     "compare": lambda a, b: [a == b, a != 1j, a == 0],
     "where": lambda a, b: torch.where(a.real > 0, a, b).masked_fill(b.imag > 1, 2 - 1j),
-    "parts": lambda a, b: torch.complex((-a).imag, (-b).real),
-    "casts": lambda a, b: [(-a).to(torch.complex128), (-a).to(torch.complex64), (-b).bool()],
-    "moved": lambda a, b: torch.cat([-a, b]).flip(0).roll(3),
-    "written_part": lambda a, b: [(c := -a).real.mul_(2), c, torch.view_as_real(c) + 1],
+    "parts": lambda a, b: torch.complex((1 - a).imag, (1 - b).real),
+    "casts": lambda a, b: [(c := 1 - a).cdouble(), c.cfloat(), (1 - b).bool()],
+    "moved": lambda a, b: torch.cat([1 - a, b]).flip(0).roll(3),
+    "written_part": lambda a, b: [(c := 1 - a).real.mul_(2), c, torch.view_as_real(c) + 1],
 }
 INEXACT = {
     "mul": lambda a, b: a * b * 2j * 0.5,
@@ -38,7 +38,7 @@ INEXACT = {
     "powers": lambda a, b: a**2 + b**3,
     "measures": lambda a, b: [a.abs(), a.angle()],
     "polar": lambda a, b: torch.polar(a.real, b.imag),
-    "in_place": lambda a, b: (-a).mul_(b).add_(b.conj()),
+    "in_place": lambda a, b: (1 - a).mul_(b).add_(b.conj()),
     "totals": lambda a, b: [(a * b.conj()).mean(), torch.stack([a, b]).sum(0), a.mean(0, True)],
     "spectrum": lambda a, b: torch.fft.ifft(torch.fft.fft(a[:512]) * b[:512] / 30).real,
 }
@@ -71,6 +71,16 @@ def test_special_values_go_where_eagers_do(op, dtype, jit):
     assert_like_eager(program, jit)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_negated_real_number_lies_on_eagers_side_of_the_cut(step, dtype, backend):
+    def program():
+        negated = -torch.ones(2 * N + 3, dtype=dtype)[::step]
+        return negated.angle().sign(), negated.sqrt().imag
+
+    assert_like_eager(program, backend, exact=True)
+
+
 def test_a_complex_chain_is_one_kernel(jit):
     a, b = waves(N), waves(N, seed=1)
     start_counting()
@@ -100,7 +110,7 @@ def test_gradients_of_complex_ops(backend):
     ],
 )
 def test_misuse_raises_as_in_eager(misuse, backend):
-    assert_like_eager(lambda: outcome(lambda: misuse(-waves(9001))), backend)
+    assert_like_eager(lambda: outcome(lambda: misuse(1 - waves(9001))), backend)
 
 
 def test_discarding_the_imaginary_part_warns_at_the_statement(jit):

@@ -112,6 +112,7 @@ _DIV = _inexact(_div, 24)
 _EQ = _exact(_equal, compute="common")
 _NE = _exact(lambda a, b: ~_equal(a, b), compute="common")
 
+# `neg` stays eager's: its two loops give a zero opposite signs, which pick the side of a branch cut.
 OPS = {
     "add.Tensor": _ADD,
     "add.Scalar": _ADD,
@@ -127,7 +128,6 @@ OPS = {
     "eq.Scalar": _EQ,
     "ne.Tensor": _NE,
     "ne.Scalar": _NE,
-    "neg": _exact(lambda z: Complex(-z.real, -z.imag)),
     "_conj_physical": _exact(lambda z: Complex(z.real, -z.imag), layout="preserve"),
     "exp": _inexact(_exp, 95),
     "pow.Tensor_Scalar": Pointwise(
