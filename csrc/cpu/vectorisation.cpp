@@ -24,6 +24,14 @@ int64_t reuse_of(const Nest& nest, const Access& access) {
   return nest.axes.size(~nest.axes.with(Role::kNested)) / nest.axes.size(access.address.axes());
 }
 
+// Then they evict each other's lines, before the next step can fill those.
+bool lanes_share_cache_sets(const Access& access, int vector) {
+  constexpr size_t kQuarterOfWay = 1024;
+  return std::abs(access.address.strides[vector]) * c10::elementSize(access.dtype) %
+             kQuarterOfWay ==
+         0;
+}
+
 // What each row waits for between its passes, if lanes must be merged: no other work hides it.
 double latency_of_row(const Nest& nest) {
   const auto values = nest.axes_of_values();
@@ -51,8 +59,10 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
     const int64_t stride = access.address.strides[vector];
     const AxisSet indexed = axes_of_indices[&access - nest.accesses.data()];
     double each = kLanes;
-    if (Axes::contains(indexed, vector) || (access.indirect && std::abs(stride) > 1)) {
+    if (Axes::contains(indexed, vector)) {
       each = 2 * kLanes;
+    } else if (access.indirect && std::abs(stride) > 1) {
+      each = 3 * kLanes;  // Each lane is in another row.
     } else if (access.is_index() || std::abs(stride) <= 1) {
       each = 1;
     } else if (worth_repacking(nest, access, vector)) {
@@ -63,6 +73,8 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
       each = 4;
     } else if (panel_axis(nest, access, vector) >= 0) {
       each = 10;
+    } else if (access.store && lanes_share_cache_sets(access, vector)) {
+      each = 8 * kLanes;
     }
     const AxisSet runs = access.address.axes() | indexed;
     const int64_t skipped = (runs & row) == 0 ? axes.size(row) : 1;

@@ -118,6 +118,13 @@ def test_aten_keeps_the_calls_where_it_is_faster(x, options, auto):
     assert "decomposition" not in counters["rewrites"]
 
 
+def test_a_smoothed_column_is_eagers(jit):
+    def program():
+        return F.interpolate(rand(300, 1, 8, 1), (4, 1), mode="bilinear", **SMOOTH)
+
+    assert_like_eager(program, jit, exact=True, deferred=0)
+
+
 def test_one_kernel_smooths_at_every_scale(jit):
     def resized(side):
         return F.interpolate(rand(1, 3, side, side), (40, 40), mode="bilinear", **SMOOTH)

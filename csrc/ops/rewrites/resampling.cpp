@@ -47,7 +47,9 @@ struct Resize {
     }
     const double results =
         std::accumulate(resize.sizes.begin(), resize.sizes.end(), 1.0, std::multiplies());
-    const bool usable = !x.sizes().equals(resize.sizes) && results < kMostElements;
+    // ATen smooths a single column with its first output's weights throughout.
+    const bool usable = !x.sizes().equals(resize.sizes) && results < kMostElements &&
+                        !(smooths(filter) && outputs.back() == 1);
     return usable ? std::optional(resize) : std::nullopt;
   }
 

@@ -119,7 +119,7 @@ std::vector<Tap> smoothing_taps(const ResizedAxis& axis, bool cubic) {
 template <class T>
 std::vector<Tap> taps_in(Filter filter, const ResizedAxis& axis) {
   if (!mixes(filter)) return nearest_taps<T>(axis, filter != Filter::kNearest);
-  if (filter <= Filter::kCubic) return interpolating_taps<T>(axis, filter == Filter::kCubic);
+  if (!smooths(filter)) return interpolating_taps<T>(axis, filter == Filter::kCubic);
   return smoothing_taps<T>(axis, filter == Filter::kSmoothCubic);
 }
 
@@ -128,8 +128,7 @@ std::vector<Tap> taps_in(Filter filter, const ResizedAxis& axis) {
 double most_taps(Filter filter, const ResizedAxis& axis) {
   if (!mixes(filter)) return 1;
   const double width = filter == Filter::kCubic || filter == Filter::kSmoothCubic ? 4 : 2;
-  return filter <= Filter::kCubic ? width
-                                  : std::ceil(width * std::max(scale_of<double>(axis), 1.0));
+  return smooths(filter) ? std::ceil(width * std::max(scale_of<double>(axis), 1.0)) : width;
 }
 
 std::vector<Tap> taps_along(Filter filter, const ResizedAxis& axis, c10::ScalarType dtype) {

@@ -20,6 +20,7 @@ enum class Filter : uint8_t {
 };
 
 constexpr bool mixes(Filter filter) { return filter > Filter::kNearestExact; }
+constexpr bool smooths(Filter filter) { return filter > Filter::kCubic; }
 
 struct ResizedAxis {
   int64_t inputs;
