@@ -122,13 +122,14 @@ def test_kept_tensors_do_not_each_hold_a_larger_buffer():
         from support.memory import address_space_megabytes
 
         before, kept = address_space_megabytes(), []
-        for _ in range(20):
-            [torch.empty(32 << 18) for _ in range(4)]
-            kept += [torch.empty(18 << 18) for _ in range(4)]
+        with torchy.disabled():
+            for _ in range(20):
+                [torch.empty(32 << 18) for _ in range(4)]
+                kept += [torch.empty(18 << 18) for _ in range(4)]
         print(address_space_megabytes() - before)
         """
     )
-    assert int(process.stdout) < 20 * 4 * 25  # Midway between their own megabytes and the others'.
+    assert 18 <= int(process.stdout) / (20 * 4) < 25
 
 
 def test_the_buffer_pool_keeps_to_its_cap():
