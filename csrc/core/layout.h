@@ -4,6 +4,7 @@
 #include <c10/util/ArrayRef.h>
 #include <c10/util/SmallVector.h>
 
+#include <algorithm>
 #include <cstdint>
 
 namespace torchy {
@@ -12,6 +13,14 @@ using Dims = c10::SmallVector<int64_t, 5>;
 
 // Ops on tensors of more dimensions run at once.
 constexpr int kMaxRank = 8;
+
+// The sizes may be any numbers at all, so the count stops at 0 and well within int64_t.
+inline double elements_of(c10::IntArrayRef sizes) {
+  double elements = 1;
+  for (const int64_t size : sizes)
+    elements = std::clamp(elements * static_cast<double>(size), 0.0, 0x1p62);
+  return elements;
+}
 
 // A tensor's geometry, without its memory. Offsets and strides count elements.
 struct Layout {

@@ -1,7 +1,6 @@
 #include "cost/providers.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "cost/arithmetic.h"
 #include "cost/fusion.h"
@@ -32,10 +31,6 @@ bool is_half(c10::ScalarType dtype) { return dtype == c10::kBFloat16 || dtype ==
 double work_of_product(int64_t batch, int64_t m, int64_t n, int64_t k) {
   return static_cast<double>(batch) * static_cast<double>(m + 8) * static_cast<double>(n) *
          static_cast<double>(k);
-}
-
-double elements_of(c10::IntArrayRef sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies());
 }
 
 // ATen takes small results through channels-last, and slowly.

@@ -114,8 +114,7 @@ std::optional<Layout> result_of(const Call& call, const ConvolutionShape& shape)
                                                      shape.dilation, shape.groups)
                        : at::native::conv_output_size(input.sizes(), weight.sizes(), shape.padding,
                                                       shape.stride, shape.dilation);
-  double elements = 1;
-  for (const int64_t size : sizes) elements *= static_cast<double>(std::max<int64_t>(size, 0));
+  const double elements = elements_of(sizes);
   if (elements < 1 || elements >= kMostElements) return std::nullopt;
   const auto format = at::native::_determine_backend_memory_format(input, weight, backend);
   Layout result{dtype, 0, Dims(sizes), strides_in_format(sizes, format)};

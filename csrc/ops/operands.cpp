@@ -6,24 +6,15 @@
 #include "tensor/lazy_impl.h"
 
 namespace torchy {
-namespace {
-
-// The sizes may be any numbers at all.
-int64_t elements_of(c10::IntArrayRef sizes) {
-  double elements = 1;
-  for (const int64_t size : sizes)
-    elements = std::clamp(elements * static_cast<double>(size), 0.0, 0x1p62);
-  return static_cast<int64_t>(elements);
-}
-
-}  // namespace
 
 Operands::Operands(const Operator& op, std::span<const c10::IValue> args) {
   for (size_t index = 0; index < args.size(); ++index) add(args[index], op.writes(index, args));
   if (!args.empty() && args[0].isIntList()) add_sizes(args[0].toDimVector());
 }
 
-void Operands::add_sizes(c10::IntArrayRef sizes) { made = elements_of(sizes); }
+void Operands::add_sizes(c10::IntArrayRef sizes) {
+  made = static_cast<int64_t>(elements_of(sizes));
+}
 
 void Operands::add(const c10::IValue& arg, bool written) {
   if (arg.isDevice()) device = arg.toDevice().type();
@@ -56,7 +47,7 @@ int64_t Operands::broadcast_elements() const {
   if (std::ranges::count_if(tensors, several) < 2) return most_elements();
   Dims sizes;
   for (const Tensor& tensor : tensors) broadcast_into(sizes, tensor.impl->sizes());
-  return elements_of(sizes);
+  return static_cast<int64_t>(elements_of(sizes));
 }
 
 bool Operands::make_large_pointwise() const {

@@ -235,9 +235,7 @@ class PointwiseForm {
       if (!readable(tensor, Numbers::kAny) || !broadcast_into(sizes, tensor.sizes())) return false;
       inputs.push_back(&tensor);
     }
-    double elements = 1;
-    for (const int64_t size : sizes) elements *= static_cast<double>(size);
-    return elements < kMostElements &&
+    return elements_of(sizes) < kMostElements &&
            (rule_.reads_self ? !inputs.empty()
                              : form_ == kInPlace && readable(args[0].toTensor(), Numbers::kAny));
   }

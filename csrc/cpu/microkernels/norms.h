@@ -145,8 +145,9 @@ void normalise_planes(const float* values, int64_t planes, int64_t pixels, Norma
     const typename Isa::Vector all[] = {broadcast<Isa>(by.means + plane),
                                         broadcast<Isa>(by.scales + plane),
                                         broadcast<Isa>(by.biases + plane)};
-    _Pragma("GCC unroll 4") for (int64_t at = 0; at < whole; at += Isa::kLanes)
-        normalise_lanes<Isa>(values + at, Isa::kLanes, all, out + at);
+#pragma GCC unroll 4
+    for (int64_t at = 0; at < whole; at += Isa::kLanes)
+      normalise_lanes<Isa>(values + at, Isa::kLanes, all, out + at);
     if (whole < pixels) normalise_lanes<Isa>(values + whole, pixels - whole, all, out + whole);
   }
 }

@@ -24,7 +24,7 @@ constexpr int64_t kFewestDraws = 4096;
 using Parameters = c10::SmallVector<double, 2>;
 
 template <class T>
-std::span<T> elements_of(const at::Tensor& tensor) {
+std::span<T> span_of(const at::Tensor& tensor) {
   return {tensor.mutable_data_ptr<T>(), static_cast<size_t>(tensor.numel())};
 }
 
@@ -92,7 +92,7 @@ bool draws_like_eager(const Operator& op) {
     return is_filled_in_order<Kind>(table.t()) ? table.t() : table;
   };
   const at::Tensor numbers = blank();
-  Kind::draw(elements_of<T>(numbers), Kind::example(), *ours.get<at::CPUGeneratorImpl>());
+  Kind::draw(span_of<T>(numbers), Kind::example(), *ours.get<at::CPUGeneratorImpl>());
   torch::jit::Stack stack{blank()};
   for (const double parameter : Kind::example()) stack.emplace_back(parameter);
   stack.emplace_back(theirs);
@@ -111,7 +111,7 @@ bool fill_as(const Call& call, const Parameters& parameters, at::CPUGeneratorImp
     if (!usable) return false;
   }
   prepare_operands(call.op, {call.op, call.args});
-  run_rewritten(call, Kind::kRule, [&] { Kind::draw(elements_of<T>(out), parameters, generator); });
+  run_rewritten(call, Kind::kRule, [&] { Kind::draw(span_of<T>(out), parameters, generator); });
   return true;
 }
 
@@ -140,9 +140,7 @@ bool fill(const Call& call) {
 template <size_t kSizes>
 bool capture_if_large(const Call& call) {
   if (!call.args[kSizes].isIntList()) return false;
-  double elements = 1;
-  for (const int64_t size : call.args[kSizes].toDimVector()) elements *= static_cast<double>(size);
-  return elements >= kFewestDraws && run_captured(call);
+  return elements_of(call.args[kSizes].toDimVector()) >= kFewestDraws && run_captured(call);
 }
 
 at::Tensor flip_coins(const at::Tensor& chances, const std::optional<at::Generator>& generator) {

@@ -1,8 +1,6 @@
 // interpolate, as gathers along one axis after another.
 #include <ATen/ops/tensor.h>
 
-#include <numeric>
-
 #include "core/thread_state.h"
 #include "cost/fusion.h"
 #include "cost/providers.h"
@@ -45,10 +43,9 @@ struct Resize {
           {inputs, size, factor.toOptional<double>(), mixes(filter) && args[2].toBool()});
       resize.sizes.push_back(size);
     }
-    const double results =
-        std::accumulate(resize.sizes.begin(), resize.sizes.end(), 1.0, std::multiplies());
     // ATen smooths a single column with its first output's weights throughout.
-    const bool usable = !x.sizes().equals(resize.sizes) && results < kMostElements &&
+    const bool usable = !x.sizes().equals(resize.sizes) &&
+                        elements_of(resize.sizes) < kMostElements &&
                         !(smooths(filter) && outputs.back() == 1);
     return usable ? std::optional(resize) : std::nullopt;
   }

@@ -36,10 +36,8 @@ struct Subscripts {
       parsed.indices.push_back(index);
     }
     const Dims sizes = parsed.result_sizes();
-    double elements = 1;
-    for (const int64_t size : sizes) elements *= static_cast<double>(size);
-    const bool usable =
-        !parsed.shape.empty() && sizes.size() <= kMaxRank && is_worth_indexing_lazily(elements);
+    const bool usable = !parsed.shape.empty() && sizes.size() <= kMaxRank &&
+                        is_worth_indexing_lazily(elements_of(sizes));
     return usable ? std::optional(std::move(parsed)) : std::nullopt;
   }
 
