@@ -47,6 +47,8 @@ void assume_processor(std::optional<Processor> other) {
 }
 
 bool is_large_product(int64_t batch, int64_t m, int64_t n, int64_t k) {
+  // ATen has a plain loop for these, which a register tile of one column does not beat.
+  if (batch > 1 && std::min(m, n) == 1 && std::max(m, n) * k < (n == 1 ? 256 : 128)) return false;
   // Where MKL is at its best, only packed weights and epilogues gain on it.
   if (processor.is_intel) return work_of_product(batch, m, n, k) >= 0x1p21;
   // Elsewhere a tall product takes it as long for two columns as for eight.

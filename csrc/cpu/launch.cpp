@@ -8,13 +8,13 @@
 
 #include "cost/fusion.h"
 #include "cpu/threads.h"
+#include "cpu/vectorisation.h"
 
 namespace torchy::cpu {
 namespace {
 
 // The same as ATen's, so threads start only where eager would have started them.
 constexpr int64_t kGrain = 32768;
-constexpr int64_t kVectorGranule = 64;
 
 // The words of the arguments, as docs/kernels.md lists them.
 enum Word : uint8_t { kScratch, kStage, kParts, kPartBytes, kExtents };
@@ -29,19 +29,21 @@ int64_t bytes_per_step(const Access& access) {
   return access.is_index() ? 1 : static_cast<int64_t>(c10::elementSize(access.dtype));
 }
 
-template <size_t kBytes>
+// The vector axis, along which the copy is dense, is the innermost loop.
+template <int64_t kBytes>
 void copy_strided(char* to, const char* from, const Address& target, const Address& source,
-                  const Axes& axes, int axis) {
-  while (axis < axes.count && source.strides[axis] == 0) ++axis;
-  const bool last = (source.axes() >> (axis + 1)) == 0;
+                  const Nest& nest, int axis) {
+  const Axes& axes = nest.axes;
+  while (axis < axes.count && (axis == nest.vector || source.strides[axis] == 0)) ++axis;
+  if (axis == axes.count) {
+    const int64_t step = source.strides[nest.vector] * kBytes;
+    for (int64_t at = 0, end = axes.extents[nest.vector]; at < end; ++at)
+      std::memcpy(to + at * kBytes, from + at * step, kBytes);
+    return;
+  }
   for (int64_t at = 0; at < axes.extents[axis]; ++at) {
-    char* into = to + at * target.strides[axis] * int64_t{kBytes};
-    const char* out_of = from + at * source.strides[axis] * int64_t{kBytes};
-    if (last) {
-      std::memcpy(into, out_of, kBytes);
-    } else {
-      copy_strided<kBytes>(into, out_of, target, source, axes, axis + 1);
-    }
+    copy_strided<kBytes>(to + at * target.strides[axis] * kBytes,
+                         from + at * source.strides[axis] * kBytes, target, source, nest, axis + 1);
   }
 }
 
@@ -55,7 +57,7 @@ c10::DataPtr repack(const Nest& nest, const Nest::Repack& operand, const char* d
                    : bytes == 4 ? copy_strided<4>
                                 : copy_strided<8>;
   run(static_cast<char*>(copy.get()), data + operand.source.offset * bytes, access.address,
-      operand.source, nest.axes, 0);
+      operand.source, nest, 0);
   return copy;
 }
 
@@ -112,7 +114,8 @@ Launch::Launch(const Kernel& kernel, const Nest& nest, c10::ArrayRef<void*> buff
     scratch_per_part_ = round_up(16 * padded_size(nest, Role::kOuter) * nest.row_reductions, 64);
   } else if (elements > kGrain && !at::in_parallel_region()) {
     parts_ = std::min<int64_t>(at::get_num_threads(), (elements + kGrain - 1) / kGrain);
-    if (!targets_word_) cut_outer_axes();
+    cut_outer_axes();
+    if (shares_evenly(tasks(), parts_)) targets_word_.reset();
     parts_ = std::min(parts_, targets_word_ ? arguments_[*targets_word_ + 1] : tasks());
   }
   if (nest.several_passes && axes.roles[nest.vector] == Role::kInner) {
@@ -137,8 +140,12 @@ int64_t Launch::granules(int axis) const {
   return (nest_->axes.extents[axis] + granule(axis) - 1) / granule(axis);
 }
 
-// The slowest axis that divides evenly enough, or else the longest.
+// The slowest axis that divides evenly enough, or else the longest. In a nest with strips, only
+// the vector axis keeps the threads on cache lines of their own.
 int Launch::pick_axis(AxisSet among, int64_t parts) const {
+  if (nest_->strip > 0 && Axes::contains(among, nest_->vector) &&
+      shares_evenly(tasks() * granules(nest_->vector), parts))
+    return nest_->vector;
   int longest = -1;
   for (int axis = 0; axis < nest_->axes.count; ++axis) {
     if (!Axes::contains(among & ~nest_->unrolled, axis)) continue;
@@ -152,7 +159,11 @@ int Launch::pick_axis(AxisSet among, int64_t parts) const {
 void Launch::cut_outer_axes() {
   AxisSet uncut = nest_->axes.with(Role::kOuter);
   for (const Access& access : nest_->accesses) {
-    if (access.scatters()) uncut &= access.address.axes();  // No two threads may share a target.
+    // No two threads may share a target, nor should they its row.
+    for (int axis = 0; access.scatters() && axis < nest_->axes.count; ++axis) {
+      if (access.address.strides[axis] <= (targets_word_ ? access.indirect->stride : 0))
+        uncut &= ~(AxisSet{1} << axis);
+    }
   }
   while (!shares_evenly(tasks(), parts_)) {
     const int axis = pick_axis(uncut, parts_);
@@ -169,8 +180,8 @@ int64_t Launch::tasks() const {
   return count;
 }
 
-// Every thread makes all the steps of a scatter, and skips those that are for another's targets. So
-// each target gets its terms in order.
+// Without a batch to divide, every thread makes all the steps of a scatter, and skips those that
+// are for another's targets. So each target gets its terms in order.
 void Launch::run_targets(int64_t part) const {
   Arguments arguments = arguments_;
   int64_t* targets = &arguments[*targets_word_];
@@ -189,6 +200,16 @@ void Launch::run_part(int64_t part) const {
       narrow(arguments, *cut, rest % cut->pieces);
       rest /= cut->pieces;
     }
+    run_strips(arguments);
+  }
+}
+
+void Launch::run_strips(const Arguments& whole) const {
+  const int64_t extent = whole[kExtents + nest_->vector];
+  if (nest_->strip == 0) return kernel_->entry(whole.data());
+  for (int64_t begin = 0; begin < extent; begin += nest_->strip) {
+    Arguments arguments = whole;
+    narrow(arguments, nest_->vector, {begin, std::min(begin + nest_->strip, extent)});
     kernel_->entry(arguments.data());
   }
 }
@@ -218,7 +239,7 @@ void Launch::run_block(Range rows, Range columns) const {
 
 void Launch::run() const {
   if (parts_ == 1) {
-    kernel_->entry(arguments_.data());
+    run_strips(arguments_);
   } else {
     parallel_for(parts_, [&](int64_t begin, int64_t end) {
       for (int64_t part = begin; part < end; ++part) run_part(part);

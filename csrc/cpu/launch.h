@@ -37,6 +37,7 @@ class Launch {
 
   void run_part(int64_t part) const;
   void run_targets(int64_t part) const;
+  void run_strips(const Arguments& whole) const;
   int64_t granule(int axis) const;
   int64_t granules(int axis) const;
   int pick_axis(AxisSet among, int64_t parts) const;

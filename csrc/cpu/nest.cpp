@@ -227,6 +227,7 @@ Nest arrange(Program program) {
     nest.wide = nest.axes.roles[nest.vector] == Role::kOuter &&
                 nest.axes.extents[nest.vector] >= kWideExtent;
   }
+  nest.strip = strip_length(nest);
   return nest;
 }
 

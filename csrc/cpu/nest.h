@@ -19,6 +19,7 @@ struct Nest : Program {
   int vector = 0;
   int tile = -1;
   AxisSet unrolled = 0;
+  int64_t strip = 0;  // The most of the vector axis in one call of the kernel, or 0 for all.
   bool wide = false;
   int parts = 1;  // Into which the row is split.
   bool short_row = false;

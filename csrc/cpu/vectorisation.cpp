@@ -13,6 +13,7 @@ constexpr int64_t kLanes = 16;
 constexpr int64_t kMinTileExtent = 8;
 constexpr int64_t kMaxPanelRow = 128;
 constexpr int64_t kMinReuseToRepack = 8;
+constexpr int64_t kMinReuseToRepackPanel = 32;
 constexpr double kRepackCost = 2 * kLanes;  // One thread copies, an element at a time.
 constexpr int64_t kMaxRepackElements = int64_t{1} << 20;
 
@@ -72,7 +73,7 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
     } else if (tile_axis(nest, access, vector) >= 0) {
       each = 4;
     } else if (panel_axis(nest, access, vector) >= 0) {
-      each = 10;
+      each = 2 * axes.extents[vector] > kLanes ? 10 : 20;  // Half empty, it hides no latency.
     } else if (access.store && lanes_share_cache_sets(access, vector)) {
       each = 8 * kLanes;
     }
@@ -98,9 +99,11 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
 
 bool worth_repacking(const Nest& nest, const Access& access, int vector) {
   const int64_t elements = nest.axes.size(access.address.axes());
+  const int64_t reuse =
+      panel_axis(nest, access, vector) >= 0 ? kMinReuseToRepackPanel : kMinReuseToRepack;
   return is_direct_load(access) && access.dtype != c10::kComplexDouble &&
          std::abs(access.address.strides[vector]) > 1 && elements <= kMaxRepackElements &&
-         nest.elements() >= kSmallDomain && reuse_of(nest, access) >= kMinReuseToRepack;
+         nest.elements() >= kSmallDomain && reuse_of(nest, access) >= reuse;
 }
 
 int tile_axis(const Nest& nest, const Access& access, int vector) {
@@ -134,7 +137,10 @@ int panel_axis(const Nest& nest, const Access& access, int vector) {
 
 AxisSet row_axes_of_scatter(const Nest& nest) {
   const auto scatter = std::ranges::find_if(nest.accesses, &Access::scatters);
-  return scatter->address.axes() & ~nest.axes_of_indices()[scatter - nest.accesses.begin()];
+  AxisSet dense = 0;  // Along another, a vector of targets would be gathered and scattered.
+  for (int axis = 0; axis < nest.axes.count; ++axis)
+    dense |= AxisSet{scatter->address.strides[axis] == 1} << axis;
+  return dense & ~nest.axes_of_indices()[scatter - nest.accesses.begin()];
 }
 
 int choose_vector_axis(const Nest& nest) {
@@ -155,6 +161,29 @@ int choose_vector_axis(const Nest& nest) {
     }
   }
   return best;
+}
+
+int64_t strip_length(const Nest& nest) {
+  constexpr int64_t kLine = 64;
+  constexpr int64_t kStripBytes = 32768;
+  const Axes& axes = nest.axes;
+  if (axes.roles[nest.vector] != Role::kOuter || nest.split() || nest.elements() < kLargeDomain)
+    return 0;
+  bool revisits = false;
+  int64_t bytes = 0;
+  for (const Access& access : nest.accesses) {
+    if (access.is_index()) continue;
+    const auto step = [&](int axis) {
+      return std::abs(access.address.strides[axis]) *
+             static_cast<int64_t>(c10::elementSize(access.dtype));
+    };
+    bytes += std::min(step(nest.vector), 4 * kLine);
+    for (int axis = 0; axis < nest.vector; ++axis) {
+      revisits = revisits || (axis != nest.tile && step(axis) > 0 &&
+                              step(axis) < std::min(step(nest.vector), 2 * kLine));
+    }
+  }
+  return revisits ? std::max(kStripBytes / bytes / kVectorGranule, int64_t{1}) * kVectorGranule : 0;
 }
 
 int choose_unrolled_axis(const Nest& nest, int vector) {

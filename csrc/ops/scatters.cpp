@@ -69,6 +69,14 @@ struct Scatter : Indexing {
     return count > 1 && uses_own_arithmetic(true) ? count : 1;
   }
 
+  // Of the targets that share an index and lie side by side.
+  int64_t dense_row_length() const {
+    for (int64_t other = 0; other < table.dim(); ++other) {
+      if (other != dim && sizes[other] > 1 && table.stride(other) == 1) return row_length();
+    }
+    return 1;
+  }
+
   // Eager's vector loop for rows picks between zeros of two signs in another way.
   bool picks_zeros() const {
     return (kind == ReduceKind::kMax || kind == ReduceKind::kMin) && table.is_floating_point() &&
@@ -162,7 +170,7 @@ bool append_scatter(const Call& call, const Scatter& scatter) {
   const Tensor& table = scatter.table;
   const Recording recording;
   if (!all_readable(call) || !scatter.is_in_range()) return false;
-  if (!scatters_faster(scatter.dim, scatter.row_length(), scatter.elements()) &&
+  if (!scatters_faster(scatter.dim, scatter.dense_row_length(), scatter.elements()) &&
       !is_pending(scatter.index) && !is_pending(call.tensor(3)) &&
       settings().backend != Backend::kJit)
     return false;
