@@ -110,7 +110,8 @@ Value* append_float_sum(const Call& call, uint32_t dims, bool keep, c10::ScalarT
 
 Arithmetic reduction_arithmetic(ReduceKind kind, const Layout& input, uint32_t dims,
                                 const Layout& result) {
-  const bool rounds = c10::isFloatingType(result.dtype) && kind <= ReduceKind::kProd;
+  // The order of the terms also decides between two zeros in ATen's maximum.
+  const bool rounds = c10::isFloatingType(result.dtype) && kind <= ReduceKind::kMin;
   const bool large = is_large_reduction(input.numel(), result.numel());
   // Only an unrolled product has a fixed order.
   const bool unrolled =
@@ -189,8 +190,9 @@ at::Tensor first_extreme(const at::Tensor& x, int64_t dim, bool keepdim, bool la
 
 void add_reduction_handlers(Handlers& handlers) {
   for (const Reduction& reduction : kReductions) {
+    const bool may_round = reduction.kind <= ReduceKind::kMin && !reduction.logical;
     handlers[reduction.name] = {[&reduction](const Call& call) { return record(reduction, call); },
-                                reduction.kind <= ReduceKind::kProd ? may_round_sum : nullptr};
+                                may_round ? may_round_sum : nullptr};
   }
 }
 

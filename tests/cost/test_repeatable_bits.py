@@ -94,6 +94,31 @@ def test_the_bits_are_those_of_the_first_call(name, auto):
     assert_equal(op(image()), first, exact=True)
 
 
+CORNERS = {
+    "amax": lambda x, y: torch.cat([(x * 0).amax(0), (y * 0).amin(1), (x * 0).max()[None]]),
+    "aminmax": lambda x, y: torch.stack((x * 0).aminmax()),
+    "maximum": lambda x, y: torch.maximum(x, y) + torch.fmin(x, y),
+    "clamp": lambda x, y: x.clamp(y, y + 1),
+    "lerp": lambda x, y: x.lerp(y, 1.0),
+    "remainder": lambda x, y: (x * 3e38) % (y * 1e-30),
+    "hardtanh_gradient": lambda x, y: torch.ops.aten.hardtanh_backward(y, x / x, 0, 6),
+}
+
+
+@pytest.mark.parametrize("side", [19, 301])
+@pytest.mark.parametrize("name", CORNERS)
+def test_so_are_they_where_eagers_own_loops_differ(name, side, auto):
+    def bits():
+        result = CORNERS[name](*(rand(side, side, seed=seed).round() for seed in (1, 2)))
+        strided = CORNERS[name](rand(side, side).round().t(), rand(side, side, seed=2).round())
+        return [part.nan_to_num(7).view(torch.int32).clone() for part in (result, strided)]
+
+    with compiling("never"):
+        torchy.flush(*(first := bits()))
+    with compiling("always"):
+        assert_equal(bits(), first, exact=True)
+
+
 @pytest.mark.parametrize("function", [torch.sigmoid, torch.sum, lambda x: x.softmax(0)])
 def test_a_small_op_keeps_eagers_bits_however_hot(function, auto):
     def program():

@@ -197,9 +197,14 @@ class Extreme(Reducer):
             return (best | challenger if self.largest else best & challenger,)
         # In this form the first select is one instruction on x86, and it keeps a NaN in `best`.
         winner = self.builder.select(self.beats(challenger, best), challenger, best)
-        if winner.is_float:
-            winner = self.builder.select(challenger.is_nan(), challenger, winner)
-        return (winner,)
+        if not winner.is_float:
+            return (winner,)
+        # +0 counts as above -0, so that the order of the terms does not matter.
+        bits, other = winner.bits(), challenger.bits()
+        magnitude = (1 << BITS[bits.dtype] - 1) - 1
+        bits = bits & (other | magnitude) if self.largest else bits | (other & ~magnitude)
+        winner = bits.as_float().to(self.dtype)
+        return (self.builder.select(challenger.is_nan(), challenger, winner),)
 
 
 class IndexOfExtreme(Reducer):

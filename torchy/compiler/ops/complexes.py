@@ -112,7 +112,7 @@ _DIV = _inexact(_div, 24)
 _EQ = _exact(_equal, compute="common")
 _NE = _exact(lambda a, b: ~_equal(a, b), compute="common")
 
-# `neg` stays eager's: its two loops give a zero opposite signs, which pick the side of a branch cut.
+# No `neg`: eager's two loops give a zero opposite signs, which pick the side of a branch cut.
 OPS = {
     "add.Tensor": _ADD,
     "add.Scalar": _ADD,

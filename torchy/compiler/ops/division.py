@@ -5,7 +5,7 @@ import operator
 
 from torchy.compiler.math.floats import FRACTION_BITS, copysign, floor, fma, select, trunc
 from torchy.compiler.math.scalar import patch_fmod, patch_quotient
-from torchy.compiler.ops.entry import Lowering, Pointwise, scaling, widened
+from torchy.compiler.ops.entry import Formula, Lowering, Pointwise, scaling, widened
 from torchy.compiler.vector import Value
 
 # A whole number that is added to this shows in its low bits. AVX2 has no other way to convert
@@ -85,6 +85,10 @@ def _whole(lower: Lowering, cost: int, dtypes: str) -> Pointwise:
     return Pointwise(lower, cost, dtypes=dtypes, divisor="other")
 
 
+def _rest(formula: Formula, cost: int, dtypes: str) -> Pointwise:
+    return Pointwise(widened(formula), cost, loops_differ=True, dtypes=dtypes, divisor="other")
+
+
 # With half types, eager rounds the steps of a whole quotient differently from one element to the
 # next, and a difference is then a whole unit.
 OPS = {
@@ -94,9 +98,9 @@ OPS = {
     "div.Scalar_mode": _whole(widened(_divide), 30, "if"),
     "floor_divide": _whole(widened(_floor_divide), 40, "if"),
     "floor_divide.Scalar": _whole(widened(_floor_divide), 40, "if"),
-    "fmod.Tensor": _whole(widened(_fmod), 20, "ihf"),
-    "fmod.Scalar": _whole(widened(_fmod), 20, "ihf"),
-    "remainder.Tensor": _whole(widened(_remainder), 25, "ihf"),
-    "remainder.Scalar": _whole(widened(_remainder), 25, "ihf"),
-    "remainder.Scalar_Tensor": _whole(widened(_remainder), 25, "hf"),
+    "fmod.Tensor": _rest(_fmod, 20, "ihf"),
+    "fmod.Scalar": _rest(_fmod, 20, "ihf"),
+    "remainder.Tensor": _rest(_remainder, 25, "ihf"),
+    "remainder.Scalar": _rest(_remainder, 25, "ihf"),
+    "remainder.Scalar_Tensor": _rest(_remainder, 25, "hf"),
 }

@@ -19,6 +19,8 @@ class Pointwise:
     exact: whether it gives eager's bits on floats. On integers every op does.
     exact_if_wide: whether it does so in float32 and float64 all the same.
     exact_literals: baked values with which it does so in those two.
+    loops_differ: whether eager's own two loops differ on some floats. A replay would then differ
+        from a kernel, so the runtime treats the op as inexact.
     dtypes: the compute dtypes it supports: bool, integer, half types, float32 and float64. An
         entry for complex ones stands apart, and takes only its baked values of a Scalar.
     compute: "result" computes in the result's dtype, "common" in the operands' promoted dtype.
@@ -34,6 +36,7 @@ class Pointwise:
     exact: bool = True
     exact_if_wide: bool = False
     exact_literals: Sequence[float] = ()
+    loops_differ: bool = False
     dtypes: str = "bihf"
     compute: str = "result"
     layout: str = "iterator"
