@@ -40,6 +40,8 @@ INEXACT = {
     "polar": lambda a, b: torch.polar(a.real, b.imag),
     "in_place": lambda a, b: (1 - a).mul_(b).add_(b.conj()),
     "totals": lambda a, b: [(a * b.conj()).mean(), torch.stack([a, b]).sum(0), a.mean(0, True)],
+    "spreads": lambda a, b: [(m := torch.stack([a, b], 1)).var(), m.std(1), m.var(0, correction=0)],
+    "norms": lambda a, b: [a.norm(), (m := torch.stack([a, b])).norm(1, 0), m.norm(2, 1, True)],
     "spectrum": lambda a, b: torch.fft.ifft(torch.fft.fft(a[:512]) * b[:512] / 30).real,
 }
 
@@ -79,6 +81,40 @@ def test_a_negated_real_number_lies_on_eagers_side_of_the_cut(step, dtype, backe
         return negated.angle().sign(), negated.sqrt().imag
 
     assert_like_eager(program, backend, exact=True)
+
+
+FUNCTIONS = ["reciprocal", "sgn", "sqrt", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_has_eagers_infinities_and_sides_of_its_cut(name, dtype, jit):
+    finite = [0.0, -0.0, 1.0, 1.5, -2.0, 1e-15, 89.0, -200.0]
+    parts = [*finite, math.inf, -math.inf, math.nan]
+    z = torch.tensor([complex(*pair) for pair in itertools.product(parts, parts)] * 16, dtype=dtype)
+    with torchy.disabled():
+        want = torch.view_as_real(getattr(z, name)())
+    torchy.flush(got := torch.view_as_real(getattr(z, name)()))
+    torch.testing.assert_close(got, want, equal_nan=True)
+    assert not [op for op in left_to_aten() if op.endswith(name)]
+    assert torch.equal(got[z.isfinite()].signbit(), want[z.isfinite()].signbit())
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_is_within_a_few_roundings_of_eager_at_every_scale(name, dtype, jit):
+    limits = torch.finfo(dtype)
+    with torchy.disabled():
+        turns = waves(N, dtype=dtype).sgn()
+        largest = limits.max * 0.9 if name in ("sqrt", "log") else 60
+        least = limits.tiny * (1e-3 if name in ("sqrt", "log") else 1)
+        sizes = torch.logspace(math.log10(least), math.log10(largest), N, dtype=turns.real.dtype)
+        z = torch.cat([turns * sizes, turns, 1 + turns * sizes.clamp(max=0.9), 3 * waves(N)])
+        want = getattr(z.cdouble(), name)()
+    got = getattr(z, name)()
+    torchy.flush(got)
+    with torchy.disabled():
+        assert ((got - want).abs() <= 6 * limits.eps * want.abs() + limits.tiny).all()
 
 
 def test_a_complex_chain_is_one_kernel(jit):

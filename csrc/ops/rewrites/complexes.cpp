@@ -2,6 +2,7 @@
 #include <ATen/ops/_conj_physical.h>
 #include <ATen/ops/complex.h>
 #include <ATen/ops/imag.h>
+#include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/real.h>
 
 #include "core/thread_state.h"
@@ -38,6 +39,39 @@ Results total_of_parts(Arguments args) {
   return {kMean ? contiguous(sum.div(z.numel() / sum.numel())) : sum};
 }
 
+// (self, ord, dim, keepdim, dtype)
+Results norm_of_moduli(Arguments args) {
+  const at::Tensor& z = args[0].toTensor();
+  const c10::Scalar order = args[1].toScalar();
+  if (order.isComplex() || order.isBoolean() || !(order.toDouble() == 1 || order.toDouble() == 2) ||
+      !reduced_dims(args[2], z.dim()) || !args[4].isNone())
+    return {};
+  const auto dims = args[2].isNone() ? at::DimVector() : args[2].toDimVector();
+  return {at::linalg_vector_norm(z.abs(), order, at::IntArrayRef(dims), args[3].toBool())};
+}
+
+// (self, dim, correction, keepdim)
+template <bool kRoot>
+Results variance_of_parts(Arguments args) {
+  const at::Tensor& z = args[0].toTensor();
+  const auto set = reduced_dims(args[1], z.dim());
+  if (!set || !(args[2].isNone() || args[2].isInt())) return {};
+  const int64_t correction = args[2].isNone() ? 1 : args[2].toInt();
+  at::DimVector dims;
+  int64_t count = 1;
+  for (int dim = 0; dim < z.dim(); ++dim) {
+    if ((*set >> dim & 1U) == 0) continue;
+    dims.push_back(dim);
+    count *= z.size(dim);
+  }
+  if (count <= correction) return {};
+  const auto variance = [&](const at::Tensor& part) {
+    return part.var(at::IntArrayRef(dims), c10::Scalar(correction), args[3].toBool());
+  };
+  const at::Tensor total = variance(at::real(z)).add(variance(at::imag(z)));
+  return {kRoot ? total.sqrt() : total};
+}
+
 void extend_to_complex(Handler& handler, Decomposition decomposition) {
   const auto is_complex = [](const Call& call) { return call.tensor(0).is_complex(); };
   handler.divert(is_complex, [decomposition](const Call& call) {
@@ -56,6 +90,9 @@ void add_complex_rewrites(Handlers& handlers) {
     extend_to_complex(handlers.at(name), total_of_parts<false>);
   for (const char* name : {"mean", "mean.dim"})
     extend_to_complex(handlers.at(name), total_of_parts<true>);
+  extend_to_complex(handlers.at("linalg_vector_norm"), norm_of_moduli);
+  extend_to_complex(handlers.at("var.correction"), variance_of_parts<false>);
+  extend_to_complex(handlers.at("std.correction"), variance_of_parts<true>);
 }
 
 }  // namespace torchy

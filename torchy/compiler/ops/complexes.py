@@ -4,13 +4,11 @@ import math
 from collections.abc import Sequence
 
 from torchy.compiler.complexes import Complex
-from torchy.compiler.math import exponential, trigonometry
-from torchy.compiler.math.floats import at_least, at_most, fma, is_finite, select
+from torchy.compiler.math import complex_functions, trigonometry
+from torchy.compiler.math.floats import fma, select
 from torchy.compiler.math.power import hypot
 from torchy.compiler.ops.entry import Argument, Formula, Lowering, Pointwise, unconverted
 from torchy.compiler.vector import Value
-
-_LARGEST_EXPONENT = {"float32": 88, "float64": 709}
 
 
 def _promoted(formula: Formula) -> Lowering:
@@ -48,22 +46,6 @@ def _div(a: Complex, b: Complex) -> Complex:
     imag = select(flat, fma(-a.real, ratio, a.imag), fma(a.imag, ratio, -a.real)) * scale
     by_zero = Complex(a.real * math.inf, a.imag * math.inf)
     return _choose(b.real.eq(0) & b.imag.eq(0), by_zero, Complex(real, imag))
-
-
-def _polar(size: Value, angle: Value) -> Complex:
-    return Complex(size * trigonometry.cos(angle), size * trigonometry.sin(angle))
-
-
-def _exp(z: Complex) -> Complex:
-    # A small cosine or sine can bring back into range a modulus that is not.
-    limit = _LARGEST_EXPONENT[z.real.dtype]
-    turned = _polar(exponential.exp(at_most(z.real, limit)), z.imag)
-    rest = exponential.exp(at_least(z.real - limit, 0) * 0.5)
-    real, imag = turned.real * rest * rest, turned.imag * rest * rest
-    no_angle = ~is_finite(z.imag)
-    vanishes = no_angle & z.real.eq(-math.inf)
-    real = select(vanishes, 0, select(no_angle & z.real.eq(math.inf), math.inf, real))
-    return Complex(real, select(vanishes, 0, select(z.imag.eq(0), z.imag, imag)))
 
 
 def _pow(z: Complex, exponent: int) -> Complex:
@@ -129,14 +111,24 @@ OPS = {
     "ne.Tensor": _NE,
     "ne.Scalar": _NE,
     "_conj_physical": _exact(lambda z: Complex(z.real, -z.imag), layout="preserve"),
-    "exp": _inexact(_exp, 95),
+    "reciprocal": _inexact(lambda z: _div(_number(z, 1), z), 24),
+    "sgn": _inexact(complex_functions.sgn, 35),
+    "sqrt": _inexact(complex_functions.sqrt, 65),
+    "exp": _inexact(complex_functions.exp, 95),
+    "log": _inexact(complex_functions.log, 115),
+    "sin": _inexact(complex_functions.sin, 125),
+    "cos": _inexact(complex_functions.cos, 125),
+    "tan": _inexact(complex_functions.tan, 135),
+    "sinh": _inexact(complex_functions.sinh, 125),
+    "cosh": _inexact(complex_functions.cosh, 125),
+    "tanh": _inexact(complex_functions.tanh, 135),
     "pow.Tensor_Scalar": Pointwise(
         _promoted(_pow), 6, exact=False, dtypes="c", baked={"exponent": (2, 3)}
     ),
     "abs": _measure(lambda z: hypot(z.real, z.imag), 25, "preserve"),
     "angle": _measure(lambda z: trigonometry.atan2(z.imag, z.real), 32, "contiguous"),
     "complex": _of_reals(Complex, 0, exact=True),
-    "polar": _of_reals(_polar, 60, exact=False),
+    "polar": _of_reals(complex_functions.polar, 60, exact=False),
     "where.self": Pointwise(unconverted(_where), 2, dtypes="c"),
     "masked_fill.Scalar": Pointwise(
         unconverted(lambda compute, z, mask, value: _where(compute, mask, value, z)),
