@@ -31,7 +31,8 @@ def install(settings: Settings) -> dict[Hook, str]:
     _settings = settings
     for name, op in (*POINTWISE.items(), *COMPLEX.items()):
         rule = {k: v for k, v in vars(op).items() if k not in ("lower", "loops_differ")}
-        _C.define_pointwise(name, **rule | {"exact": op.exact and not op.loops_differ})
+        rule["exact"] = op.exact and not op.loops_differ
+        _C.define_pointwise(name, **rule)
     _C.start(
         load_kernel=_load_kernel,
         own_folders=[*_prefixes(Path(__file__).parent), b"<frozen "],

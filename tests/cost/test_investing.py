@@ -16,7 +16,7 @@ def test_formulas_seen_once_are_not_compiled(auto):
     for _ in range(100):
         y = x
         for _ in range(12):
-            y = choose.choice([torch.add, torch.mul, torch.sub, torch.maximum])(y, x).sin()
+            y = choose.choice([torch.add, torch.mul, torch.sub, torch.copysign])(y, x).sin()
         torchy.flush(y)
     assert counter("kernels_compiled") == 1  # That of sin alone.
 
