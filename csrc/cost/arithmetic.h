@@ -68,8 +68,9 @@ constexpr int64_t kLargeBatchNormGradient = int64_t{1} << 20;
 constexpr int64_t kLargeFixedNorm = 4096;
 
 // One over so few terms is cheaper as a sum of products, fused with its neighbours.
-constexpr bool is_short_product(int64_t m, int64_t n, int64_t k) {
-  return k <= 4 || (m <= 8 && n <= 8 && k <= 8);
+// From 8 x 8 on, a library transposes the second matrix faster.
+constexpr bool is_short_product(int64_t m, int64_t n, int64_t k, bool second_transposed) {
+  return k <= 4 || (m <= 8 && n <= 8 && k <= 8 && !(second_transposed && m * n * k == 512));
 }
 constexpr bool is_large_short_product(int64_t results) { return results >= 32768; }
 

@@ -171,7 +171,7 @@ bool append_scatter(const Call& call, const Scatter& scatter) {
   const Recording recording;
   if (!all_readable(call) || !scatter.is_in_range()) return false;
   if (!scatters_faster(scatter.dim, scatter.dense_row_length(), scatter.elements()) &&
-      !is_pending(scatter.index) && !is_pending(call.tensor(3)) &&
+      !scatter.picks_zeros() && !is_pending(scatter.index) && !is_pending(call.tensor(3)) &&
       settings().backend != Backend::kJit)
     return false;
   Cell& cell = cell_of(table);

@@ -101,3 +101,37 @@ def test_a_histogram_keeps_an_untouched_negative_zero(backend):
     bins = torch.randint(40, (140000,))
     counts = torch.full((50,), -0.0).scatter_add_(0, bins, torch.ones(140000))
     assert counts[40:].signbit().all() and counts.sum() == 140000
+
+
+@pytest.mark.parametrize("dim", [1, 2])
+@pytest.mark.parametrize("sizes", [(64, 40, 64), (3001, 7, 6), (3, 300, 200)])
+def test_a_batch_is_scattered_along_any_dimension_in_eagers_order(sizes, dim, jit):
+    def program():
+        index = rand(sizes[dim]).mul(99).long() % sizes[dim]
+        return rand(*sizes).clone().index_add_(dim, index, rand(*sizes, seed=1) * 3)
+
+    assert_like_eager(program, jit, exact=True)
+    assert not [op for op in left_to_aten() if "index_add" in op or "scatter" in op]
+
+
+def test_a_repeated_position_keeps_eagers_term_when_the_operands_are_transposed(auto):
+    def program():
+        index = (rand(300, 200).mul(999).long() % 50).t()
+        return torch.zeros(50, 4).index_put_((index,), rand(300, 200, 4).transpose(0, 1) * 2)
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        assert_like_eager(program, auto, exact=True)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_the_largest_of_two_zeros_does_not_depend_on_what_is_pending(auto):
+    def signs(stored):
+        index = (rand(10_000, 1).mul(99).long() % 4).expand(-1, 64)
+        terms = rand(10_000, 64) * 0
+        torchy.flush(index, *[terms] * stored)
+        return torch.full((4, 64), -1.0).scatter_reduce_(0, index, terms, "amax").signbit()
+
+    assert torch.equal(signs(stored=True), signs(stored=False))

@@ -141,6 +141,15 @@ bool fuses_into_overwrite(const Tensor& self, const Tensor& values) {
          !cell_of(values).current->producer->opaque();
 }
 
+// Eager walks its operands in memory order, which decides whose term a repeated position keeps.
+bool is_walked_in_order(const Subscripts& subscripts, const Tensor& values) {
+  const auto in_order = [](const Tensor& operand) {
+    return std::ranges::is_sorted(layout_of(operand).memory_order());
+  };
+  return subscripts.shape.size() == 1 ||
+         (in_order(values) && std::ranges::all_of(subscripts.indices, in_order));
+}
+
 // On several threads eager writes in no fixed order, so its bits need not be kept.
 bool record_put(const Call& call) {
   if (must_match_eager_bits() || settings().verify) return false;
@@ -157,8 +166,8 @@ bool record_put(const Call& call) {
   // Sums have other bits than ATen's, so this must not depend on who else can reach the operands.
   if (call.args[3].toBool())
     return subscripts->in_range(call.op, measured_range) && run_decomposed(call, put_at_positions);
-  return fuses_into_overwrite(self, values) && subscripts->in_range(call.op) &&
-         record_parts(call, put_at_positions);
+  return is_walked_in_order(*subscripts, values) && fuses_into_overwrite(self, values) &&
+         subscripts->in_range(call.op) && record_parts(call, put_at_positions);
 }
 
 }  // namespace

@@ -1,0 +1,19 @@
+"""A long vector axis inside short loops is taken in strips, which must add up to all of it."""
+
+import pytest
+from support.runtime import assert_like_eager
+from support.values import whole
+
+PROGRAMS = {
+    "permuted": lambda n: (whole(n, 6, 7) * 2).permute(0, 2, 1).contiguous(),
+    "gathered": lambda n: whole(8, 3, n)[whole(8).long() % 8].permute(2, 1, 0).contiguous(),
+    "matrix_times_vector": lambda n: whole(n, 7, 7) @ whole(n, 7, 1),
+    "index_of_a_short_row": lambda n: (whole(n, 6, 6) - whole(n, 1, 6)).argmax(-1),
+    "repacked": lambda n: whole(16, n, 5) + whole(5, n).t(),
+}
+
+
+@pytest.mark.parametrize("length", [4096, 10_007])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_position_is_computed(name, length, jit):
+    assert_like_eager(lambda: PROGRAMS[name](length), jit, exact=True)
