@@ -82,6 +82,14 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "dot": lambda n: (torch.dot, torch.rand(n), torch.rand(n)),
     "mv": lambda n: (torch.mv, rows(n, 512), torch.rand(512)),
     "tiny_products": lambda n: (torch.bmm, images(n, 1, 3)[:, 0], images(n, 1, 3)[:, 0]),
+    "tiny_products_by_vectors": lambda n: (
+        torch.bmm,
+        images(n, 1, 8)[:, 0],
+        rows(n // 8, 8)[..., None],
+    ),
+    "amax": lambda n: (torch.amax, rows(n, 256), 1),
+    "maximum": lambda n: (torch.maximum, rows(n, 256), rows(n, 256)),
+    "complex_sqrt": lambda n: (torch.sqrt, torch.randn(n, dtype=torch.complex64)),
     "softmax": lambda n: (torch.softmax, rows(n, 100), 1),
     "log_softmax": lambda n: (torch.log_softmax, rows(n, 100), 1),
     "log_softmax_columns": lambda n: (torch.log_softmax, rows(n, n // 64), 0),
@@ -119,6 +127,13 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "embedding": lambda n: (F.embedding, picks(n // 64, 1000), torch.rand(1000, 64)),
     "subscript": lambda n: (torch.Tensor.__getitem__, torch.rand(n), picks(n, n)),
     "index_add": lambda n: (torch.index_add, rows(64000, 64), 0, picks(n // 64, 1000), rows(n, 64)),
+    "index_add_columns": lambda n: (
+        torch.index_add,
+        rows(n, 256),
+        1,
+        picks(256, 256),
+        rows(n, 256),
+    ),
     "bucketize": lambda n: (torch.bucketize, torch.rand(n), torch.linspace(0, 1, 10)),
     "cumsum": lambda n: (torch.cumsum, rows(n, 256), 1),
 }

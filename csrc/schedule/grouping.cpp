@@ -257,7 +257,7 @@ class Grouping {
       member->survives = member->survives || any_user(*member, [](const Member* user) {
                            return user && user->survives;
                          });
-      // Another kernel might pick a zero of the other sign, and a tensor has one value.
+      // Another kernel might pick a NaN of the other sign, and a tensor has one value.
       const bool one_value = member->in_row && member->node->kind == NodeKind::kReduction;
       if (member->survives && (one_value || is_long_reduction(*member->node))) {
         member->survives = false;
