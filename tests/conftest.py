@@ -44,6 +44,15 @@ def _eager_reference_for_the_compiler(request):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _restore_the_thread_count():
+    torch = sys.modules.get("torch")
+    threads = torch and torch.get_num_threads()
+    yield
+    if torch and torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+
+
 def _use_backend(name):
     from support.runtime import using
 

@@ -57,18 +57,14 @@ def test_its_bits_do_not_depend_on_the_layout_or_the_threads(sizes, auto):
     x, weight = rand(*sizes) + 3, rand(sizes[1])
     slopes = rand(*sizes, seed=3).mul(6).exp()  # Terms whose order shows.
     want = gradients(x, weight, slopes)
-    threads = torch.get_num_threads()
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
-            F.avg_pool2d(x, 1)  # It runs at once the first time, and then in channels-last.
-            start_counting()
-            for images in (x, F.avg_pool2d(x, 1)):
-                assert_equal(gradients(images, weight, slopes), want, exact=True)
-            assert counter("rewrites")["batch_norm_backward"] == 2
-            assert counter("rewrites")["channels_last_image_op"] == 1
-    finally:
-        torch.set_num_threads(threads)
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        F.avg_pool2d(x, 1)  # It runs at once the first time, and then in channels-last.
+        start_counting()
+        for images in (x, F.avg_pool2d(x, 1)):
+            assert_equal(gradients(images, weight, slopes), want, exact=True)
+        assert counter("rewrites")["batch_norm_backward"] == 2
+        assert counter("rewrites")["channels_last_image_op"] == 1
 
 
 @pytest.mark.parametrize("sizes", SIZES)

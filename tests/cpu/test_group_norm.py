@@ -44,14 +44,10 @@ def test_its_bits_do_not_depend_on_the_layout_or_the_threads(sizes, groups, auto
     x = rand(*sizes).double().mul(6).exp().float()  # Terms whose order shows in float64.
     want = normalised(x, groups)
     assert torch.equal(normalised(channels_last(x), groups), want)
-    threads = torch.get_num_threads()
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
-            assert torch.equal(normalised(channels_last(x), groups), want)
-            assert torch.equal(normalised(x, groups), want)
-    finally:
-        torch.set_num_threads(threads)
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        assert torch.equal(normalised(channels_last(x), groups), want)
+        assert torch.equal(normalised(x, groups), want)
 
 
 @pytest.mark.usefixtures("every_routine")

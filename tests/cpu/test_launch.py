@@ -12,10 +12,7 @@ THREADS = 64
 
 @pytest.fixture
 def many_threads():
-    before = torch.get_num_threads()
     torch.set_num_threads(THREADS)
-    yield
-    torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize("shape", [(8, 12, 128, 200), (5, 7, 11, 3, 2000), (1, 3_000_001)])

@@ -53,20 +53,17 @@ def test_sums_of_whole_numbers_are_exact(auto):
 
 
 def test_it_is_about_as_accurate_as_eager_and_repeats(auto):
-    rng, threads = random.Random(1), torch.get_num_threads()
-    try:
-        for _ in range(12):
-            tensors = factors(rng, rand)
-            with eager_process():
-                exact = torch.addmm(*(tensor.double() for tensor in tensors))
-                allowed = 2 * (torch.addmm(*tensors) - exact).norm()
-            first = torch.addmm(*tensors)
-            assert (first - exact).norm() <= allowed
-            for count in (1, 2, 5, 3):
-                torch.set_num_threads(count)
-                assert torch.equal(torch.addmm(*tensors), first)
-    finally:
-        torch.set_num_threads(threads)
+    rng = random.Random(1)
+    for _ in range(12):
+        tensors = factors(rng, rand)
+        with eager_process():
+            exact = torch.addmm(*(tensor.double() for tensor in tensors))
+            allowed = 2 * (torch.addmm(*tensors) - exact).norm()
+        first = torch.addmm(*tensors)
+        assert (first - exact).norm() <= allowed
+        for count in (1, 2, 5, 3):
+            torch.set_num_threads(count)
+            assert torch.equal(torch.addmm(*tensors), first)
 
 
 def test_padding_does_not_spread_what_is_not_finite(auto):

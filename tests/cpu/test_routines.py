@@ -148,20 +148,17 @@ def test_a_routine_is_about_as_accurate_as_eager(name, jit):
 
 @pytest.mark.parametrize("name", CASES)
 def test_bits_do_not_depend_on_threads_or_packing(name, jit):
-    rng, threads = random.Random(1), torch.get_num_threads()
+    rng = random.Random(1)
     routine, case = CASES[name]
-    try:
-        for _ in range(8):
-            function, tensors = case(rng)
-            results = []
-            for count in (1, 2, 5, 3):
-                torch.set_num_threads(count)
-                start_counting()
-                results.append(function(*tensors).tolist())
-            if routine in counter("rewrites"):
-                assert results[1:] == results[:-1]
-    finally:
-        torch.set_num_threads(threads)
+    for _ in range(8):
+        function, tensors = case(rng)
+        results = []
+        for count in (1, 2, 5, 3):
+            torch.set_num_threads(count)
+            start_counting()
+            results.append(function(*tensors).tolist())
+        if routine in counter("rewrites"):
+            assert results[1:] == results[:-1]
 
 
 @pytest.mark.parametrize("name", ["product", "attention", "convolution_2d"])

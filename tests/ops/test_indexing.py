@@ -96,12 +96,8 @@ def test_a_scatter_is_deferred_and_exact(name, backend):
 
 @pytest.mark.parametrize("threads", [1, 2, 7])
 def test_a_scatter_does_not_depend_on_the_threads(threads, jit):
-    before = torch.get_num_threads()
-    try:
-        torch.set_num_threads(threads)
-        assert_like_eager(SCATTERS["rows"], jit, exact=True)
-    finally:
-        torch.set_num_threads(before)
+    torch.set_num_threads(threads)
+    assert_like_eager(SCATTERS["rows"], jit, exact=True)
 
 
 def test_a_message_pass_is_one_kernel(auto):

@@ -55,12 +55,8 @@ def test_scatter_reduce(reduction, include_self, width, jit):
 
 def test_a_histogram_has_the_same_bits_on_any_number_of_threads(auto):
     def histogram(threads):
-        before = torch.get_num_threads()
         torch.set_num_threads(threads)
-        try:
-            return torch.bincount(bins(2**18), rand(2**18)).tolist()
-        finally:
-            torch.set_num_threads(before)
+        return torch.bincount(bins(2**18), rand(2**18)).tolist()
 
     assert histogram(1) == histogram(2) == histogram(7)
     assert_like_eager(lambda: torch.bincount(bins(2**18), whole(2**18)), auto, exact=True)
@@ -119,12 +115,8 @@ def test_a_repeated_position_keeps_eagers_term_when_the_operands_are_transposed(
         index = (rand(300, 200).mul(999).long() % 50).t()
         return torch.zeros(50, 4).index_put_((index,), rand(300, 200, 4).transpose(0, 1) * 2)
 
-    threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    try:
-        assert_like_eager(program, auto, exact=True)
-    finally:
-        torch.set_num_threads(threads)
+    assert_like_eager(program, auto, exact=True)
 
 
 def test_the_largest_of_two_zeros_does_not_depend_on_what_is_pending(auto):

@@ -76,14 +76,11 @@ def test_an_embedding_trains_as_in_eager(optimizer, backend):
 
 
 def test_bits_do_not_depend_on_the_threads(auto):
-    grad, threads = gradient(32) * 0.1234, torch.get_num_threads()
+    grad = gradient(32) * 0.1234
     tables = []
-    try:
-        for count in (1, 2, 7):
-            torch.set_num_threads(count)
-            tables.append(torch.ones(ROWS, 32).add_(grad, alpha=0.3).add_(grad.coalesce()))
-            torchy.flush()
-    finally:
-        torch.set_num_threads(threads)
+    for count in (1, 2, 7):
+        torch.set_num_threads(count)
+        tables.append(torch.ones(ROWS, 32).add_(grad, alpha=0.3).add_(grad.coalesce()))
+        torchy.flush()
     assert times_fired() == 9
     assert all(torch.equal(table, tables[0]) for table in tables)

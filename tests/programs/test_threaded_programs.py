@@ -29,10 +29,8 @@ PARTS = {
 
 @pytest.fixture(params=[1, 2, 7, 16])
 def intra_op_threads(request):
-    before = torch.get_num_threads()
     torch.set_num_threads(request.param)
-    yield request.param
-    torch.set_num_threads(before)
+    return request.param
 
 
 @pytest.mark.parametrize("layout", PARTS)
