@@ -63,6 +63,10 @@ def class_loss_gradient(x: torch.Tensor) -> Call:
     return aten.nll_loss_backward, one, x, picks(*x.shape), None, 1, -100, one
 
 
+def masked_assignment(x: torch.Tensor, mask: torch.Tensor) -> Call:
+    return torch.Tensor.index_put_, x, (mask,), x[mask]
+
+
 def resize(x: torch.Tensor, factor: float, mode: str, antialias: bool = False) -> Call:
     return F.interpolate, x, None, factor, mode, None, None, antialias
 
@@ -82,6 +86,12 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "dot": lambda n: (torch.dot, torch.rand(n), torch.rand(n)),
     "mv": lambda n: (torch.mv, rows(n, 512), torch.rand(512)),
     "tiny_products": lambda n: (torch.bmm, images(n, 1, 3)[:, 0], images(n, 1, 3)[:, 0]),
+    "tiny_products_transposed": lambda n: (
+        torch.bmm,
+        images(n, 1, 8)[:, 0],
+        images(n, 1, 8)[:, 0].mT,
+    ),
+    "cross": lambda n: (torch.linalg.cross, rows(n, 3), rows(n, 3)),
     "tiny_products_by_vectors": lambda n: (
         torch.bmm,
         images(n, 1, 8)[:, 0],
@@ -126,6 +136,8 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "linear_signal": lambda n: resize(rows(n, 32768)[None], 1.5, "linear"),
     "embedding": lambda n: (F.embedding, picks(n // 64, 1000), torch.rand(1000, 64)),
     "subscript": lambda n: (torch.Tensor.__getitem__, torch.rand(n), picks(n, n)),
+    "masked_rows": lambda n: (torch.Tensor.__getitem__, rows(n, 1), rows(n, 1) < 0.5),
+    "masked_assignment": lambda n: masked_assignment(torch.rand(n), torch.rand(n) < 0.5),
     "index_add": lambda n: (torch.index_add, rows(64000, 64), 0, picks(n // 64, 1000), rows(n, 64)),
     "index_add_columns": lambda n: (
         torch.index_add,

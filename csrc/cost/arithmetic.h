@@ -68,9 +68,8 @@ constexpr int64_t kLargeBatchNormGradient = int64_t{1} << 20;
 constexpr int64_t kLargeFixedNorm = 4096;
 
 // One over so few terms is cheaper as a sum of products, fused with its neighbours.
-// From 8 x 8 on, a library transposes the second matrix faster.
-constexpr bool is_short_product(int64_t m, int64_t n, int64_t k, bool second_transposed) {
-  return k <= 4 || (m <= 8 && n <= 8 && k <= 8 && !(second_transposed && m * n * k == 512));
+constexpr bool is_short_product(int64_t m, int64_t n, int64_t k) {
+  return k <= 4 || (m <= 8 && n <= 8 && k <= 8);
 }
 constexpr bool is_large_short_product(int64_t results) { return results >= 32768; }
 
@@ -82,6 +81,13 @@ constexpr bool is_large_attention(int64_t query, int64_t key) {
 
 // Torchy's convolutions work in channels-last, which may cost a copy each way.
 constexpr int64_t kChannelsToFillLanes = 16;
+
+// Each plane costs the routine a few vectors of float64 besides its pixels.
+constexpr bool suits_batch_norm_gradient_routine(int64_t batch, int64_t channels,
+                                                 int64_t elements) {
+  return elements >= kLargeImageNorm && elements < kLargeBatchNormGradient &&
+         channels >= kChannelsToFillLanes && elements >= 192 * batch * channels;
+}
 
 // A 1 x 1 convolution to a few channels does less work than the copies.
 constexpr bool is_large_convolution(int64_t results, int64_t terms, int64_t taps, int64_t outputs) {

@@ -25,10 +25,6 @@ bool shares_evenly(int64_t count, int64_t parts) {
 }
 int64_t word(const void* pointer) { return reinterpret_cast<int64_t>(pointer); }
 
-int64_t bytes_per_step(const Access& access) {
-  return access.is_index() ? 1 : static_cast<int64_t>(c10::elementSize(access.dtype));
-}
-
 // The vector axis, along which the copy is dense, is the innermost loop.
 template <int64_t kBytes>
 void copy_strided(char* to, const char* from, const Address& target, const Address& source,
@@ -50,7 +46,7 @@ void copy_strided(char* to, const char* from, const Address& target, const Addre
 c10::DataPtr repack(const Nest& nest, const Nest::Repack& operand, const char* data,
                     c10::Allocator& allocator) {
   const Access& access = nest.accesses[operand.access];
-  const int64_t bytes = bytes_per_step(access);
+  const int64_t bytes = access.bytes_per_step();
   c10::DataPtr copy = allocator.allocate(operand.elements * bytes);
   const auto run = bytes == 1   ? copy_strided<1>
                    : bytes == 2 ? copy_strided<2>
@@ -92,7 +88,7 @@ Launch::Launch(const Kernel& kernel, const Nest& nest, c10::ArrayRef<void*> buff
                  .emplace_back(repack(nest, *repacked++, static_cast<const char*>(data), allocator))
                  .get();
     }
-    arguments_.push_back(word(data) + access.address.offset * bytes_per_step(access));
+    arguments_.push_back(word(data) + access.address.offset * access.bytes_per_step());
     arguments_.append(access.address.strides.begin(), access.address.strides.begin() + axes.count);
   }
   for (const Instruction& instruction : nest.code) {
@@ -225,7 +221,7 @@ void Launch::narrow(Arguments& arguments, int axis, Range positions) const {
   arguments[kExtents + axis] = positions.size();
   size_t base = kExtents + nest_->axes.count;
   for (const Access& access : nest_->accesses) {
-    arguments[base] += positions.begin * access.address.strides[axis] * bytes_per_step(access);
+    arguments[base] += positions.begin * access.address.strides[axis] * access.bytes_per_step();
     base += 1 + nest_->axes.count;
   }
 }

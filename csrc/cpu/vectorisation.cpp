@@ -27,10 +27,19 @@ int64_t reuse_of(const Nest& nest, const Access& access) {
 
 // Then they evict each other's lines, before the next step can fill those.
 bool lanes_share_cache_sets(const Access& access, int vector) {
-  constexpr size_t kQuarterOfWay = 1024;
-  return std::abs(access.address.strides[vector]) * c10::elementSize(access.dtype) %
-             kQuarterOfWay ==
-         0;
+  constexpr int64_t kQuarterOfWay = 1024;
+  return std::abs(access.address.strides[vector]) * access.bytes_per_step() % kQuarterOfWay == 0;
+}
+
+// Unrolled, the steps along this axis use one panel, as a small product's rows do its second
+// matrix.
+bool shares_panel(const Nest& nest, const Access& access, int vector, int axis) {
+  constexpr int64_t kMostSharers = 8;
+  if (axis == vector || nest.axes.roles[axis] != Role::kOuter ||
+      access.address.strides[axis] != 0 || nest.axes.extents[axis] > kMostSharers ||
+      nest.row_reductions > 1 || nest.code.size() > kMaxChainOps)
+    return false;
+  return panel_axis(nest, access, vector) >= 0 && !worth_repacking(nest, access, vector);
 }
 
 // What each row waits for between its passes, if lanes must be merged: no other work hides it.
@@ -74,6 +83,9 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
       each = 4;
     } else if (panel_axis(nest, access, vector) >= 0) {
       each = 2 * axes.extents[vector] > kLanes ? 10 : 20;  // Half empty, it hides no latency.
+      const int unrolled = choose_unrolled_axis(nest, vector);
+      if (unrolled >= 0 && shares_panel(nest, access, vector, unrolled))
+        each = 1 + each / static_cast<double>(axes.extents[unrolled]);
     } else if (access.store && lanes_share_cache_sets(access, vector)) {
       each = 8 * kLanes;
     }
@@ -98,12 +110,11 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
 }  // namespace
 
 bool worth_repacking(const Nest& nest, const Access& access, int vector) {
-  const int64_t elements = nest.axes.size(access.address.axes());
-  const int64_t reuse =
-      panel_axis(nest, access, vector) >= 0 ? kMinReuseToRepackPanel : kMinReuseToRepack;
   return is_direct_load(access) && access.dtype != c10::kComplexDouble &&
-         std::abs(access.address.strides[vector]) > 1 && elements <= kMaxRepackElements &&
-         nest.elements() >= kSmallDomain && reuse_of(nest, access) >= reuse;
+         std::abs(access.address.strides[vector]) > 1 && nest.elements() >= kSmallDomain &&
+         nest.axes.size(access.address.axes()) <= kMaxRepackElements &&
+         reuse_of(nest, access) >=
+             (panel_axis(nest, access, vector) >= 0 ? kMinReuseToRepackPanel : kMinReuseToRepack);
 }
 
 int tile_axis(const Nest& nest, const Access& access, int vector) {
@@ -174,8 +185,7 @@ int64_t strip_length(const Nest& nest) {
   for (const Access& access : nest.accesses) {
     if (access.is_index()) continue;
     const auto step = [&](int axis) {
-      return std::abs(access.address.strides[axis]) *
-             static_cast<int64_t>(c10::elementSize(access.dtype));
+      return std::abs(access.address.strides[axis]) * access.bytes_per_step();
     };
     bytes += std::min(step(nest.vector), 4 * kLine);
     for (int axis = 0; axis < nest.vector; ++axis) {
@@ -191,6 +201,10 @@ int choose_unrolled_axis(const Nest& nest, int vector) {
   const auto indices = nest.axes_of_indices();
   for (int axis = nest.axes.count - 1; axis >= 0; --axis) {
     const int64_t extent = nest.axes.extents[axis];
+    const auto shared = [&](const Access& access) {
+      return shares_panel(nest, access, vector, axis);
+    };
+    if (std::ranges::any_of(nest.accesses, shared)) return axis;
     if (axis == vector || nest.axes.roles[axis] != Role::kOuter || extent > kMaxUnrolledExtent) {
       continue;
     }

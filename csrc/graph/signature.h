@@ -26,8 +26,9 @@ struct Signature {
   std::vector<Argument> arguments;
   int cost;
   bool exact;
-  bool copies = false;  // It is the conversion of a dtype to itself.
-  bool scales = false;  // It is exact on floats but for a factor that is not 1.
+  bool copies = false;   // It is the conversion of a dtype to itself.
+  bool compiles = true;  // Otherwise only ATen has it for these dtypes.
+  bool scales = false;   // It is exact on floats but for a factor that is not 1.
 };
 
 // Nodes and kernels point at signatures, so none is ever freed.

@@ -46,13 +46,15 @@ int64_t Operands::broadcast_elements() const {
   const auto several = [](const Tensor& tensor) { return tensor.impl->numel() > 1; };
   if (std::ranges::count_if(tensors, several) < 2) return most_elements();
   Dims sizes;
-  for (const Tensor& tensor : tensors) broadcast_into(sizes, tensor.impl->sizes());
+  for (const Tensor& tensor : tensors) {
+    if (!tensor.awaits_sizes()) broadcast_into(sizes, tensor.impl->sizes());
+  }
   return static_cast<int64_t>(elements_of(sizes));
 }
 
 bool Operands::make_large_pointwise() const {
   const auto is_column = [](const Tensor& one) {
-    return one.impl->dim() == 0 || one.impl->sizes().back() == 1;
+    return one.awaits_sizes() || one.impl->dim() == 0 || one.impl->sizes().back() == 1;
   };
   return is_large_pointwise(broadcast_elements(), std::ranges::all_of(tensors, is_column));
 }

@@ -14,6 +14,8 @@ struct Operands {
   struct Tensor {
     c10::TensorImpl* impl;
     bool written;
+
+    bool awaits_sizes() const { return written && impl->numel() == 0; }  // As an empty `out=`.
   };
 
   c10::SmallVector<Tensor, 8> tensors;  // The defined ones, in order, lists included.

@@ -31,6 +31,12 @@ bool is_exact(const Signature& signature, const Tensors& inputs, const Layout& r
          inputs.size() > 1 && std::ranges::all_of(inputs, whole);
 }
 
+Arithmetic pointwise_arithmetic(const Signature& signature, const Tensors& inputs,
+                                const Layout& result) {
+  if (!signature.compiles) return Arithmetic::kAten;
+  return arithmetic_of(is_exact(signature, inputs, result), is_large_pointwise(result));
+}
+
 // Optimizers add to their step counts and read them straight back, which should not be a flush.
 bool counts(const Signature& signature, const at::Tensor& target, const Tensors& inputs) {
   return target.dim() == 0 && signature.name.starts_with("add.") &&
@@ -131,6 +137,7 @@ class PointwiseForm {
     const at::Tensor* target =
         form_ == kFunctional ? nullptr : &call.tensor(form_ == kOut ? args.size() : 0);
     if (form_ == kFunctional && thread_is_aside() && run_alone(call)) return true;
+    if (form_ == kOut && target->numel() == 0) resize_empty(call);
     at::Tensor result;
     {
       const Recording recording;
@@ -146,8 +153,7 @@ class PointwiseForm {
                                               : Layout{signature->result, 0, sizes,
                                                        strides_of(args, sizes, *signature)};
       if (target != nullptr && !writable(*target, layout, inputs)) return false;
-      const Arithmetic arithmetic =
-          arithmetic_of(is_exact(*signature, inputs, layout), is_large_pointwise(layout));
+      const Arithmetic arithmetic = pointwise_arithmetic(*signature, inputs, layout);
       // With other strides eager may take its scalar loop, which rounds differently.
       if (form_ == kOut && arithmetic == Arithmetic::kAten &&
           layout.strides != strides_of(args, sizes, *signature))
@@ -205,10 +211,9 @@ class PointwiseForm {
       if (std::ranges::any_of(inputs, [](const at::Tensor* one) { return is_pending(*one); }))
         return false;
       const Signature* signature = signatures_.find(call.args, scalars);
-      if (signature == nullptr || arithmetic_of(is_exact(*signature, inputs, layout),
-                                                is_large_pointwise(layout)) != Arithmetic::kOwn) {
+      if (signature == nullptr ||
+          pointwise_arithmetic(*signature, inputs, layout) != Arithmetic::kOwn)
         return false;
-      }
       if (!lone_ || !lone_->is_for(*signature, layout.numel()))
         lone_ = std::make_shared<const LoneKernel>(*signature, layout.numel());
       lone = lone_;
@@ -225,14 +230,15 @@ class PointwiseForm {
     return true;
   }
 
-  bool gather(std::span<const c10::IValue> args, Tensors& inputs, Dims& sizes) const {
+  bool gather(std::span<const c10::IValue> args, Tensors& inputs, Dims& sizes,
+              bool (*usable)(const at::Tensor&, Numbers) = readable) const {
     for (const c10::IValue& arg : args.subspan(rule_.reads_self ? 0 : 1)) {
       if (!arg.isTensor() || !arg.toTensor().defined()) continue;
       const at::Tensor& tensor = arg.toTensor();
       const c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
       if (impl->is_wrapped_number() && LazyImpl::from(impl) == nullptr && is_plain_cpu(*impl))
         continue;
-      if (!readable(tensor, Numbers::kAny) || !broadcast_into(sizes, tensor.sizes())) return false;
+      if (!usable(tensor, Numbers::kAny) || !broadcast_into(sizes, tensor.sizes())) return false;
       inputs.push_back(&tensor);
     }
     return elements_of(sizes) < kMostElements &&
@@ -240,9 +246,38 @@ class PointwiseForm {
                              : form_ == kInPlace && readable(args[0].toTensor(), Numbers::kAny));
   }
 
+  const std::string& layout_rule(const Signature& signature) const {
+    return rule_.for_dtypes(signature.result, signature.compute).layout;
+  }
+
+  // As eager does. Then the first call of a loop that reuses `out` has the bits of the others.
+  void resize_empty(const Call& call) {
+    const auto args = call.args.first(call.args.size() - 1);
+    const at::Tensor& out = call.tensor(args.size());
+    Dims sizes;
+    Dims strides;
+    {
+      const TraceLock lock;
+      Tensors inputs;
+      c10::SmallVector<int64_t, 2> scalars;
+      const auto shares = [&](const at::Tensor* input) { return share_storage(*input, out); };
+      if (!gather(args, inputs, sizes, is_traceable) || std::ranges::any_of(inputs, shares)) return;
+      const Signature* signature = signatures_.find(args, scalars);
+      if (signature == nullptr || out.scalar_type() != signature->result) return;
+      const Layout dense = Layout::contiguous(signature->result, sizes);
+      if (pointwise_arithmetic(*signature, inputs, dense) != Arithmetic::kOwn) return;
+      // A form that torchgen has written copies a result into a contiguous `out`.
+      const bool iterates =
+          layout_rule(*signature) == "iterator" && !call.op.handle->hasTag(at::Tag::generated);
+      strides = iterates ? strides_of(args, sizes, *signature) : dense.strides;
+    }
+    const BareDispatch captured(/*capture=*/true);
+    out.resize_(sizes).as_strided_(sizes, strides);
+  }
+
   Dims strides_of(std::span<const c10::IValue> args, const Dims& sizes,
                   const Signature& signature) const {
-    const std::string& layout = rule_.for_dtypes(signature.result, signature.compute)->layout;
+    const std::string& layout = layout_rule(signature);
     if (layout == "contiguous") return strides_in_format(sizes, c10::MemoryFormat::Contiguous);
     c10::SmallVector<IteratorOperand, 4> operands;
     for (const size_t index : order_) {

@@ -177,6 +177,18 @@ std::optional<uint32_t> reduced_dims(const c10::IValue& dims, int64_t rank) {
   return listed.empty() ? all : set & all;
 }
 
+std::optional<Over> Over::parse(const at::Tensor& input, const c10::IValue& dims) {
+  const auto set = reduced_dims(dims, input.dim());
+  if (!set || input.dim() == 0) return std::nullopt;
+  Over over;
+  for (int dim = 0; dim < input.dim(); ++dim) {
+    if (!Axes::contains(*set, dim)) continue;
+    over.dims.push_back(dim);
+    over.count *= input.size(dim);
+  }
+  return over;
+}
+
 at::Tensor first_extreme(const at::Tensor& x, int64_t dim, bool keepdim, bool largest) {
   if (!x.is_floating_point()) return largest ? x.amax(dim, keepdim) : x.amin(dim, keepdim);
   static const Operator& max = operator_named("aten::max", "dim");

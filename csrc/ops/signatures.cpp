@@ -245,20 +245,20 @@ const Signature* SignatureTable::learn(std::span<const c10::IValue> args) const 
 
 bool SignatureTable::learn_complex(Signature& signature, std::span<const c10::IValue> args,
                                    ScalarType common) const {
-  if (rule_.complex == nullptr) return false;
-  const PointwiseRule& rule = *rule_.complex;
+  const PointwiseRule& rule = rule_.complex != nullptr ? *rule_.complex : rule_;
   signature.compute = rule.compute == "common" ? common : signature.result;
   signature.cost = rule.cost;
   signature.exact = rule.exact;
+  signature.compiles = rule_.complex != nullptr;
   const auto& names = functional_->schema().arguments();
   for (size_t index = 0; index < args.size(); ++index) {
     const auto baked = rule.baked.find(names[index].name());
     if (baked == rule.baked.end()) continue;
     if (signature.arguments[index].source != Source::kLiteral ||
         std::ranges::count(baked->second, args[index].toScalar().toDouble()) == 0)
-      return false;
+      signature.compiles = false;
   }
-  return rule_.for_dtypes(signature.result, signature.compute) == &rule &&
+  return (c10::isComplexType(signature.result) || c10::isComplexType(signature.compute)) &&
          is_supported(signature.result, Numbers::kAny) &&
          is_supported(signature.compute, Numbers::kAny);
 }

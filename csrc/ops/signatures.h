@@ -27,9 +27,10 @@ struct PointwiseRule {
   bool reads_self;
   std::shared_ptr<const PointwiseRule> complex{};
 
-  // Itself or its complex entry, which may be null.
-  const PointwiseRule* for_dtypes(c10::ScalarType result, c10::ScalarType compute) const {
-    return c10::isComplexType(result) || c10::isComplexType(compute) ? complex.get() : this;
+  // Itself or its complex entry.
+  const PointwiseRule& for_dtypes(c10::ScalarType result, c10::ScalarType compute) const {
+    return complex && (c10::isComplexType(result) || c10::isComplexType(compute)) ? *complex
+                                                                                  : *this;
   }
 };
 

@@ -88,6 +88,9 @@ struct Access {
 
   bool is_index() const { return buffer == kIndex; }
   bool scatters() const { return store && indirect; }
+  int64_t bytes_per_step() const {
+    return is_index() ? 1 : static_cast<int64_t>(c10::elementSize(dtype));
+  }
 };
 
 // One loop nest, in which every address is affine, but for an index. It knows its buffers and

@@ -119,6 +119,28 @@ def test_so_are_they_where_eagers_own_loops_differ(name, side, auto):
         assert_equal(bits(), first, exact=True)
 
 
+INTO = {
+    "plain": lambda x, out: torch.tanh(x, out=out),
+    "column": lambda x, out: torch.atan2(x[:, :1], x[:, 1:2], out=out),
+    "power_of_a_number": lambda x, out: torch.pow(1.7, x, out=out),
+    "generated": lambda x, out: torch.ops.aten.add.Scalar_out(x, 0.3, 0.7, out=out),
+}
+
+
+@pytest.mark.parametrize("circumstance", ["usual", "shared", "aside"])
+@pytest.mark.parametrize("name", INTO)
+def test_an_empty_out_gets_the_bits_of_one_that_has_its_size(name, circumstance, auto):
+    x, out = rand(150, 200).t(), torch.empty(0)
+    want = run_eagerly(lambda: INTO[name](x, torch.empty(0)))
+    if circumstance == "shared":
+        x = torch.from_numpy(x.numpy())
+    if circumstance == "aside":
+        _C.step_aside()
+    torchy.flush(first := INTO[name](x, out).clone())
+    assert_equal(out, want)
+    assert_equal(INTO[name](x, out).clone(), first, exact=True)
+
+
 @pytest.mark.parametrize("function", [torch.sigmoid, torch.sum, lambda x: x.softmax(0)])
 def test_a_small_op_keeps_eagers_bits_however_hot(function, auto):
     def program():

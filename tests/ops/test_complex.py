@@ -125,6 +125,28 @@ def test_a_complex_chain_is_one_kernel(jit):
     assert not left_to_aten()
 
 
+UNFUSED = {
+    "negation": lambda z: (-z).neg_(),
+    "inverses": lambda z: z.asin() + z.atanh() + z.acosh(),
+    "powers": lambda z: z**2.5 + z ** (1 - 1j) + 2**z + z**z,
+    "others": lambda z: torch.add(z.log1p(), z.sigmoid(), alpha=2j).rsqrt(),
+    "tests": lambda z: z.isnan() | z.any(),
+    "reductions": lambda z: z.prod(1) + z.sum(1) + z.mean() + z.norm(),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", UNFUSED)
+def test_a_complex_op_with_no_kernel_does_not_cut_the_trace(name, dtype, auto):
+    def program():
+        return UNFUSED[name](1 - waves(200, 50, dtype=dtype).t())
+
+    assert_like_eager(program, auto, exact=True)
+    start_counting()
+    program()
+    assert counter("ops_immediate") == 0
+
+
 def test_gradients_of_complex_ops(backend):
     def program():
         z = waves(9001).requires_grad_()

@@ -3,13 +3,14 @@
 import pytest
 import torch
 from support.runtime import assert_like_eager, left_to_aten
-from support.values import rand
+from support.values import outcome, rand
 
 import torchy
 
 SELECTIONS = {
     "elements": lambda x, keep: x[keep(x)],
     "rows": lambda x, keep: x[keep(x[..., 0]).contiguous()],
+    "column": lambda x, keep: x.view(-1, 1)[keep(x).view(-1, 1)],
     "flat": lambda x, keep: x.view(-1)[keep(x).view(-1)],
     "masked_select": lambda x, keep: x.masked_select(keep(x)),
     "nonzero": lambda x, keep: keep(x).nonzero(),
@@ -35,6 +36,31 @@ def test_the_selection_is_deferred(select, keep, jit):
 @pytest.mark.parametrize("select", SELECTIONS.values(), ids=SELECTIONS)
 def test_next_to_nothing_is_selected(select, count, auto):
     assert_like_eager(lambda: select(rand(201, 199, 3), first(count)), auto, exact=True)
+
+
+@pytest.mark.parametrize("count", [1, 2, 30_000])
+@pytest.mark.parametrize("row", [(), (3,)])
+def test_an_assignment_reaches_the_selected_rows(row, count, backend):
+    def program():
+        x, mask = rand(201, 199, *row) * 2, first(count)(torch.empty(201, 199)).flip(1)
+        x[mask] = x[mask] + 1
+        x[~mask] = rand(1, *row)
+        return x
+
+    assert_like_eager(program, backend, exact=True)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [lambda x: rand(7), lambda x: x[x > 0].double(), lambda x: x[: int((x > 0).sum())]],
+    ids=["size", "dtype", "overlap"],
+)
+def test_a_wrong_assignment_raises_as_in_eager(values, auto):
+    def program():
+        x = rand(50_000) * 2
+        return outcome(lambda: x.__setitem__(x > 0, values(x))), x
+
+    assert_like_eager(program, auto, exact=True)
 
 
 def test_later_writes_do_not_reach_the_selection(auto):

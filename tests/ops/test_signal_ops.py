@@ -248,6 +248,29 @@ def test_tiny_products_are_fused_loops(side, dtype, jit):
     assert "bmm" not in left_to_aten()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("sizes", [(8, 8, 8), (5, 7, 6), (7, 5, 8), (2, 8, 5)])
+def test_so_are_those_of_transposed_matrices(sizes, dtype, jit):
+    m, n, k = sizes
+
+    def program():
+        a, b = whole(3001, m, k).to(dtype), whole(3001, n, k, seed=1).to(dtype)
+        return (a @ b.mT).abs() + 1, (a.mT.contiguous().mT @ b.mT).abs()
+
+    assert_like_eager(program, jit, exact=True)
+    assert "bmm" not in left_to_aten()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "dim"),
+    [((20_000, 3), (20_000, 3), -1), ((1, 3), (20_000, 3), 1), ((9, 3, 1500), (9, 3, 1), 1)],
+)
+def test_a_cross_product_is_compiled(first, second, dim, jit):
+    a, b = whole(*first), whole(*second, seed=1)
+    assert_like_eager(lambda: torch.linalg.cross(a, b, dim=dim).abs() + 1, jit, exact=True)
+    assert "linalg_cross" not in left_to_aten()
+
+
 @pytest.mark.parametrize(
     "op",
     [

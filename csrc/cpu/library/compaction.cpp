@@ -10,6 +10,20 @@
 #include "cpu/library/work.h"
 
 namespace torchy::cpu {
+namespace {
+
+int64_t count_true(const uint8_t* flags, int64_t count) {
+  constexpr int64_t kRun = 128;  // The compiler vectorises only a loop of known length.
+  int64_t found = 0;
+  for (; count >= kRun; count -= kRun, flags += kRun) {
+    uint8_t in_run = 0;
+    for (int64_t at = 0; at < kRun; ++at) in_run += uint8_t{flags[at] != 0};
+    found += in_run;
+  }
+  return found + count - std::count(flags, flags + count, 0);
+}
+
+}  // namespace
 
 at::Tensor true_positions(const at::Tensor& mask) {
   constexpr int64_t kBlock = 1024;
@@ -24,9 +38,7 @@ at::Tensor true_positions(const at::Tensor& mask) {
   share(blocks, count * kReadCost, [&](Range own) {
     for (int64_t block = own.begin; block < own.end; ++block) {
       const auto [begin, end] = flags_of(block);
-      uint16_t found = 0;
-      for (int64_t at = begin; at < end; ++at) found += uint16_t{flags[at] != 0};
-      starts[block + 1] = found;
+      starts[block + 1] = count_true(flags + begin, end - begin);
     }
   });
   std::partial_sum(starts.begin(), starts.end(), starts.begin());

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <vector>
 
-#include "cost/arithmetic.h"
 #include "cpu/library/scratch.h"
 #include "cpu/library/work.h"
 #include "cpu/routines/operands.h"
@@ -12,7 +11,6 @@
 namespace torchy::cpu {
 namespace {
 
-constexpr int64_t kSmallestPlane = 192;  // Each plane costs a few vectors of float64 besides.
 constexpr int64_t kSpanPixels = 256;
 constexpr int64_t kMostParts = 16;
 constexpr int64_t kSlabElements = 32768;
@@ -29,8 +27,7 @@ bool has_dense_planes(Routine::Arguments args) {
     return !tensor.defined() || tensor.is_contiguous();
   };
   return host_microkernels() != nullptr && input.scalar_type() == c10::kFloat &&
-         std::ranges::all_of(std::array{0, 1, 2, 5, 6}, is_dense) &&
-         pixels_of(input) >= kSmallestPlane && input.size(1) >= kChannelsToFillLanes;
+         std::ranges::all_of(std::array{0, 1, 2, 5, 6}, is_dense);
 }
 
 // The same for every slab.

@@ -6,6 +6,7 @@
 #include <ATen/ops/real.h>
 
 #include "core/thread_state.h"
+#include "ops/library_calls.h"
 #include "ops/recording.h"
 #include "ops/reductions.h"
 #include "ops/rewrites/decompose.h"
@@ -30,54 +31,48 @@ template <bool kMean>
 Results total_of_parts(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
   const bool whole = args.size() == 2;
-  if (!args.back().isNone() || (!whole && !reduced_dims(args[1], z.dim()))) return {};
-  const auto dims = whole || args[1].isNone() ? at::DimVector() : args[1].toDimVector();
+  const auto over = Over::parse(z, whole ? c10::IValue() : args[1]);
+  if (!over || !args.back().isNone()) return {};
   const bool keep = !whole && args[2].toBool();
-  const auto total = [&](const at::Tensor& part) { return part.sum(at::IntArrayRef(dims), keep); };
+  const auto total = [&](const at::Tensor& part) { return part.sum(over->dims, keep); };
   const at::Tensor sum = contiguous(at::complex(total(at::real(z)), total(at::imag(z))));
   // A complex quotient, as in eager, so that an infinity in one part reaches the other.
-  return {kMean ? contiguous(sum.div(z.numel() / sum.numel())) : sum};
+  return {kMean ? contiguous(sum.div(over->count)) : sum};
 }
 
 // (self, ord, dim, keepdim, dtype)
 Results norm_of_moduli(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
   const c10::Scalar order = args[1].toScalar();
+  const auto over = Over::parse(z, args[2]);
   if (order.isComplex() || order.isBoolean() || !(order.toDouble() == 1 || order.toDouble() == 2) ||
-      !reduced_dims(args[2], z.dim()) || !args[4].isNone())
+      !over || !args[4].isNone())
     return {};
-  const auto dims = args[2].isNone() ? at::DimVector() : args[2].toDimVector();
-  return {at::linalg_vector_norm(z.abs(), order, at::IntArrayRef(dims), args[3].toBool())};
+  return {at::linalg_vector_norm(z.abs(), order, at::IntArrayRef(over->dims), args[3].toBool())};
 }
 
 // (self, dim, correction, keepdim)
 template <bool kRoot>
 Results variance_of_parts(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
-  const auto set = reduced_dims(args[1], z.dim());
-  if (!set || !(args[2].isNone() || args[2].isInt())) return {};
+  const auto over = Over::parse(z, args[1]);
+  if (!over || !(args[2].isNone() || args[2].isInt())) return {};
   const int64_t correction = args[2].isNone() ? 1 : args[2].toInt();
-  at::DimVector dims;
-  int64_t count = 1;
-  for (int dim = 0; dim < z.dim(); ++dim) {
-    if ((*set >> dim & 1U) == 0) continue;
-    dims.push_back(dim);
-    count *= z.size(dim);
-  }
-  if (count <= correction) return {};
+  if (over->count <= correction) return {};
   const auto variance = [&](const at::Tensor& part) {
-    return part.var(at::IntArrayRef(dims), c10::Scalar(correction), args[3].toBool());
+    return part.var(at::IntArrayRef(over->dims), c10::Scalar(correction), args[3].toBool());
   };
   const at::Tensor total = variance(at::real(z)).add(variance(at::imag(z)));
   return {kRoot ? total.sqrt() : total};
 }
 
-void extend_to_complex(Handler& handler, Decomposition decomposition) {
-  const auto is_complex = [](const Call& call) { return call.tensor(0).is_complex(); };
-  handler.divert(is_complex, [decomposition](const Call& call) {
+bool takes_complex(const Call& call) { return call.tensor(0).is_complex(); }
+
+void extend_to_complex(Handler& handler, Decomposition decomposition, const Handler& otherwise) {
+  handler.divert(takes_complex, [=](const Call& call) {
     const at::Tensor& z = call.tensor(0);
-    return is_traceable(z, Numbers::kAny) && z.dim() > 0 &&
-           uses_own_arithmetic(z.numel() >= kLargeStatistic) && run_decomposed(call, decomposition);
+    if (!uses_own_arithmetic(z.numel() >= kLargeStatistic)) return otherwise && otherwise(call);
+    return is_traceable(z, Numbers::kAny) && run_decomposed(call, decomposition);
   });
 }
 
@@ -86,13 +81,17 @@ void extend_to_complex(Handler& handler, Decomposition decomposition) {
 void add_complex_rewrites(Handlers& handlers) {
   handlers["clone"] = record_conjugate_clone;
   handlers["clone"].also_takes = is_conjugate_view;
+  const Handler whole = library_call();
   for (const char* name : {"sum", "sum.dim_IntList"})
-    extend_to_complex(handlers.at(name), total_of_parts<false>);
+    extend_to_complex(handlers.at(name), total_of_parts<false>, whole);
   for (const char* name : {"mean", "mean.dim"})
-    extend_to_complex(handlers.at(name), total_of_parts<true>);
-  extend_to_complex(handlers.at("linalg_vector_norm"), norm_of_moduli);
-  extend_to_complex(handlers.at("var.correction"), variance_of_parts<false>);
-  extend_to_complex(handlers.at("std.correction"), variance_of_parts<true>);
+    extend_to_complex(handlers.at(name), total_of_parts<true>, whole);
+  extend_to_complex(handlers.at("linalg_vector_norm"), norm_of_moduli, whole);
+  // These may warn about their degrees of freedom.
+  extend_to_complex(handlers.at("var.correction"), variance_of_parts<false>, {});
+  extend_to_complex(handlers.at("std.correction"), variance_of_parts<true>, {});
+  for (const char* name : {"prod", "prod.dim_int", "logsumexp", "any", "any.dim", "all", "all.dim"})
+    handlers.at(name).divert(takes_complex, whole);
 }
 
 }  // namespace torchy

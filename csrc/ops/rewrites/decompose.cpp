@@ -129,6 +129,7 @@ void add_decompositions(Handlers& handlers) {
   add_recurrent_decompositions(handlers);
   add_transformer_decompositions(handlers);
   add_statistics_decompositions(handlers);
+  add_vector_decompositions(handlers);
   add_softmax_decompositions(handlers);
   add_normalisation_decompositions(handlers);
   add_search_decompositions(handlers);

@@ -46,6 +46,8 @@ bool defer_masked_write(const at::Tensor& target, const at::Tensor& mask, const 
 at::Tensor leading_mask(const at::Tensor& self, const c10::IValue& indices);
 // `x[mask] = number`: (self, indices, values, ...)
 Results put_by_mask(Arguments args);
+// `x[mask] = values`: the same.
+bool record_assignment_by_mask(const Call& call);
 // `x[mask]`: (self, indices)
 bool record_indexing_by_mask(const Call& call);
 
@@ -62,6 +64,7 @@ void add_transformer_decompositions(Handlers& handlers);
 void add_recurrent_decompositions(Handlers& handlers);
 void add_mask_decompositions(Handlers& handlers);
 void add_statistics_decompositions(Handlers& handlers);
+void add_vector_decompositions(Handlers& handlers);
 void add_softmax_decompositions(Handlers& handlers);
 void add_normalisation_decompositions(Handlers& handlers);
 // These fall back on the library calls' handlers, which must be there already.

@@ -331,8 +331,8 @@ bool repays_gradient_in_parts(const Call& call) {
 }
 
 bool suits_gradient_routine(const Call& call) {
-  const int64_t elements = call.tensor(1).numel();
-  return elements >= kLargeImageNorm && elements < kLargeBatchNormGradient &&
+  const Tensor& x = call.tensor(1);
+  return x.dim() > 1 && suits_batch_norm_gradient_routine(x.size(0), x.size(1), x.numel()) &&
          uses_own_arithmetic(true) && is_gradient_in_training(call.args) &&
          may_use(cpu::kBatchNormBackward, call);
 }

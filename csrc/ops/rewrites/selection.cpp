@@ -1,5 +1,5 @@
-// x[mask], masked_select and nonzero. Their sizes depend on the mask, so that is computed at the
-// statement. The rest is a gather, or arithmetic on positions, and is deferred.
+// x[mask], assignments to it, masked_select and nonzero. Their sizes depend on the mask, so that is
+// computed at the statement. The rest is indexing, or arithmetic on positions.
 #include <ATen/ops/stack.h>
 
 #include "core/thread_state.h"
@@ -15,9 +15,9 @@ namespace {
 using at::Tensor;
 
 // An inner dimension of size 1 could have any stride in eager's result.
-bool is_plainly_laid_out(const Tensor& tensor) {
+bool has_plain_rows(const Tensor& tensor, const Tensor& mask) {
   return is_traceable(tensor) && tensor.is_contiguous() && tensor.dim() > 0 &&
-         std::ranges::count(tensor.sizes().slice(1), 1) == 0;
+         std::ranges::count(tensor.sizes().slice(mask.dim()), 1) == 0;
 }
 
 bool record_selection(const Call& call, const Tensor& mask,
@@ -33,13 +33,12 @@ bool record_selection(const Call& call, const Tensor& mask,
     if (is_timing()) timer.start(call.op.time(Why::kNone));
     positions = cpu::true_positions(mask);
   }
-  return positions.numel() > 1 &&
-         record_parts(call, [&](Arguments /*args*/) { return Results{select(positions)}; });
+  return record_parts(call, [&](Arguments /*args*/) { return Results{select(positions)}; });
 }
 
 bool record_masked_rows(const Call& call, const Tensor& mask) {
   const Tensor& self = call.tensor(0);
-  return is_plainly_laid_out(self) && record_selection(call, mask, [&](const Tensor& positions) {
+  return has_plain_rows(self, mask) && record_selection(call, mask, [&](const Tensor& positions) {
            return self.flatten(0, mask.dim() - 1).index_select(0, positions);
          });
 }
@@ -61,7 +60,8 @@ bool record_nonzero(const Call& call) {
       positions = outer;
     }
     coordinates[0] = positions;
-    return at::stack(coordinates).t();
+    const int64_t found = positions.numel();
+    return at::stack(coordinates).as_strided({found, mask.dim()}, {1, found});
   });
 }
 
@@ -70,6 +70,21 @@ bool record_nonzero(const Call& call) {
 bool record_indexing_by_mask(const Call& call) {
   const Tensor mask = leading_mask(call.tensor(0), call.args[1]);
   return mask.defined() && record_masked_rows(call, mask);
+}
+
+// The rows are distinct, so any order of writing them gives eager's result.
+bool record_assignment_by_mask(const Call& call) {
+  const Tensor& self = call.tensor(0);
+  const Tensor& values = call.tensor(2);
+  const Tensor mask = leading_mask(self, call.args[1]);
+  if (!mask.defined() || !has_plain_rows(self, mask) || !is_traceable(values) ||
+      values.dim() != self.dim() - mask.dim() + 1 || share_storage(self, mask))
+    return false;
+  return record_selection(call, mask, [&](const Tensor& positions) {
+    self.flatten(0, mask.dim() - 1)
+        .index_put_(c10::List<std::optional<Tensor>>({positions}), values);
+    return self;
+  });
 }
 
 void add_selection_decompositions(Handlers& handlers) {

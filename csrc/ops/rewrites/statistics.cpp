@@ -7,30 +7,11 @@
 #include "ops/rewrites/decompose.h"
 #include "ops/rewrites/moments.h"
 #include "ops/strides.h"
-#include "schedule/program.h"
 
 namespace torchy {
 namespace {
 
 using at::Tensor;
-
-// The dimensions of the first argument that a `dim` argument names.
-struct Over {
-  Dims dims;
-  int64_t count = 1;
-
-  static std::optional<Over> parse(const Tensor& input, const c10::IValue& dims) {
-    const auto set = reduced_dims(dims, input.dim());
-    if (!set || input.dim() == 0) return std::nullopt;
-    Over over;
-    for (int dim = 0; dim < input.dim(); ++dim) {
-      if (!Axes::contains(*set, dim)) continue;
-      over.dims.push_back(dim);
-      over.count *= input.size(dim);
-    }
-    return over;
-  }
-};
 
 Tensor finished(const Tensor& result, c10::ScalarType dtype) {
   return contiguous(result.to(dtype));
@@ -156,22 +137,6 @@ Results log_sigmoid_backward(Arguments args) {
   return {contiguous(share.neg().add(1).where(x.lt(0), share).mul(grad))};
 }
 
-Results dot(Arguments args) {
-  const Tensor& x = args[0].toTensor();
-  if (x.dim() != 1 || !alike(x, args[1].toTensor())) return {};
-  return {x.mul(args[1].toTensor()).sum()};
-}
-
-Results matrix_times_vector(Arguments args) {
-  const Tensor& matrix = args[0].toTensor();
-  const Tensor& vector = args[1].toTensor();
-  if (matrix.dim() != 2 || !is_wide_float(matrix) || vector.scalar_type() != matrix.scalar_type() ||
-      !vector.sizes().equals({matrix.size(1)})) {
-    return {};
-  }
-  return {matrix.mul(vector).sum(1)};
-}
-
 // (self, diagonal)
 template <bool kUpper>
 Results triangle(Arguments args) {
@@ -208,8 +173,6 @@ void add_statistics_decompositions(Handlers& handlers) {
        })) {
     handlers[name] = decomposed(decomposition, at_least<kLargeStatistic>);
   }
-  handlers["dot"] = decomposed(dot, at_least<kLargeDotProduct>);
-  handlers["mv"] = decomposed(matrix_times_vector, at_least<kLargeDotProduct>);
 }
 
 }  // namespace torchy

@@ -175,7 +175,8 @@ bool record_put(const Call& call) {
 void add_subscript_rewrites(Handlers& handlers) {
   handlers["index.Tensor"] = record_subscripts;
   handlers["index_put_"] = handlers["_index_put_impl_"] = [](const Call& call) {
-    return record_put(call) || (!call.args[3].toBool() && record_parts(call, put_by_mask));
+    return record_put(call) || (!call.args[3].toBool() && (record_parts(call, put_by_mask) ||
+                                                           record_assignment_by_mask(call)));
   };
 }
 
