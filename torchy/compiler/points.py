@@ -50,6 +50,7 @@ class Stepping(NamedTuple):
     lanes: int = 1
     copies: int = 1  # Of the body, per step.
     masked: bool = False  # Every step is masked, so that no second loop is needed for the tail.
+    tapers: bool = False  # A step of half the copies comes before the tail.
 
     @property
     def step(self) -> int:
@@ -86,12 +87,14 @@ def runs(builder: ScopedBuilder, start: Int, stop: Int, stepping: Stepping) -> l
     """Cover a range that is not empty and starts at a multiple of the step."""
     if stepping.masked or stepping.step == 1:
         return [Run(builder, start, stop, stepping)]
-    middle = builder.round_down(stop, stepping.step)
+    half = [Stepping(stepping.lanes, stepping.copies // 2)] * stepping.tapers
+    found = []
+    for whole in (stepping, *half):
+        end = builder.round_down(stop, whole.step)
+        found.append(Run(builder, start, end, whole, may_be_empty=True))
+        start = end
     tail = Stepping(stepping.lanes, masked=True)
-    return [
-        Run(builder, start, middle, stepping, may_be_empty=True),
-        Run(builder, middle, stop, tail, may_be_empty=True),
-    ]
+    return [*found, Run(builder, start, stop, tail, may_be_empty=True)]
 
 
 def steps(

@@ -17,6 +17,7 @@ SCRATCH_PADDING = 64  # Scratch has room for the vector axis rounded up to this.
 # Costs are in the units of the op table: about one per vector instruction.
 _GATHER_COST = 24
 _WORTH_KEEPING = 6
+_TINY_BODY = 6
 _SMALL_BODY = 16
 _LARGE_BODY = 96
 _COST_OF_A_STREAM = 24
@@ -197,6 +198,8 @@ class Tuning:
         if not varying:  # A scatter of constants.
             return Stepping(self.lanes, 1, masked=False)
         cost = self._cost(varying)
+        if description.wide and cost <= _TINY_BODY and description.tiled_row is None:
+            return Stepping(self.lanes, min(8, LONGEST_STEP // self.lanes), tapers=True)
         chain = self._longest_chain(varying, self._latency)
         copies = self._useful_copies(varying, chain) // max(self._repeats(code[n]) for n in varying)
         is_serial = chain * _SERIAL_SHARE >= cost
