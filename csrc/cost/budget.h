@@ -28,7 +28,8 @@ class CompileBudget {
   enum class Verdict : uint8_t { kTooRare, kLater, kInBackground, kNow };
 
   Verdict judge(Candidate& candidate, bool core_is_idle);
-  void earn(double saving) { credit_ += saving; }
+  // Only half counts, as an estimate may be twice too large.
+  void earn(double saving) { credit_ += saving / 2; }
   void spend(double time, double estimate);
 
  private:
