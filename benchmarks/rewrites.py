@@ -100,6 +100,8 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "amax": lambda n: (torch.amax, rows(n, 256), 1),
     "maximum": lambda n: (torch.maximum, rows(n, 256), rows(n, 256)),
     "complex_sqrt": lambda n: (torch.sqrt, torch.randn(n, dtype=torch.complex64)),
+    "complex_sum": lambda n: (torch.sum, rows(n, 256).cfloat()),
+    "complex_sum_columns": lambda n: (torch.sum, rows(n, 256).cfloat(), 0),
     "softmax": lambda n: (torch.softmax, rows(n, 100), 1),
     "log_softmax": lambda n: (torch.log_softmax, rows(n, 100), 1),
     "log_softmax_columns": lambda n: (torch.log_softmax, rows(n, n // 64), 0),

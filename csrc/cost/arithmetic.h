@@ -40,6 +40,8 @@ constexpr int64_t kLargeSoftmaxGradient = 524288;
 // ATen takes up to ten times as long over rows that do not fill a vector.
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kLargeInShortRows = 8192;
+// A kernel would fetch each part of these by itself.
+constexpr bool is_short_complex_row(int64_t length) { return length > 2 && length < 32; }
 // nll_loss reads one score of each row, so it gains only by what its neighbours need not store.
 constexpr int64_t kLargeClassLoss = 262144;
 // With this many rows it gains by itself too.

@@ -202,6 +202,14 @@ std::optional<std::string> key_of(const Call& call) {
   return std::ranges::all_of(call.args, add) ? std::optional(std::move(key)) : std::nullopt;
 }
 
+// Dropping an imaginary part warns.
+bool converts_complex(const Call& call) {
+  if (!call.args[0].isTensor() || !call.tensor(0).defined() || !call.tensor(0).is_complex())
+    return false;
+  const auto dtype = call.op.handle->schema().argumentIndexWithName("dtype");
+  return dtype && !call.args[*dtype].isNone();
+}
+
 bool append_learnt(const Call& call, c10::ArrayRef<Layout> layouts, Method method) {
   if (method.images_last) ++counters().rewrites["channels_last_image_op"];
   return call.finish(append_call(call, layouts, method.routine, method.images_last));
@@ -212,7 +220,8 @@ bool record_learnt(const Call& call, const ChooseMethod& choose, Learn learn) {
   std::optional<std::string> key;
   {
     const Recording recording(/*allocating=*/true);
-    if (!all_readable(call, Numbers::kAny) || !(key = key_of(call))) return false;
+    if (!all_readable(call, Numbers::kAny) || converts_complex(call) || !(key = key_of(call)))
+      return false;
     if (const auto found = learnt_calls.find(*key); found != learnt_calls.end())
       return !found->second.empty() && append_learnt(call, found->second, choose(call));
   }

@@ -37,6 +37,11 @@ Arithmetic pointwise_arithmetic(const Signature& signature, const Tensors& input
   return arithmetic_of(is_exact(signature, inputs, result), is_large_pointwise(result));
 }
 
+bool any_shares_storage(const Tensors& inputs, const at::Tensor& target) {
+  return std::ranges::any_of(inputs,
+                             [&](const at::Tensor* one) { return share_storage(*one, target); });
+}
+
 // Optimizers add to their step counts and read them straight back, which should not be a flush.
 bool counts(const Signature& signature, const at::Tensor& target, const Tensors& inputs) {
   return target.dim() == 0 && signature.name.starts_with("add.") &&
@@ -154,9 +159,11 @@ class PointwiseForm {
                                                        strides_of(args, sizes, *signature)};
       if (target != nullptr && !writable(*target, layout, inputs)) return false;
       const Arithmetic arithmetic = pointwise_arithmetic(*signature, inputs, layout);
-      // With other strides eager may take its scalar loop, which rounds differently.
+      // A replay computes into new memory and copies that, which is slow for a large call. With
+      // other strides, or over an input, eager may also take a loop that rounds differently.
       if (form_ == kOut && arithmetic == Arithmetic::kAten &&
-          layout.strides != strides_of(args, sizes, *signature))
+          (!signature->compiles || any_shares_storage(inputs, *target) ||
+           layout.strides != strides_of(args, sizes, *signature)))
         return false;
       if (form_ == kInPlace && counts(*signature, *target, inputs)) return false;
       std::shared_ptr<const SliceTotal> slice_total;
@@ -260,8 +267,7 @@ class PointwiseForm {
       const TraceLock lock;
       Tensors inputs;
       c10::SmallVector<int64_t, 2> scalars;
-      const auto shares = [&](const at::Tensor* input) { return share_storage(*input, out); };
-      if (!gather(args, inputs, sizes, is_traceable) || std::ranges::any_of(inputs, shares)) return;
+      if (!gather(args, inputs, sizes, is_traceable) || any_shares_storage(inputs, out)) return;
       const Signature* signature = signatures_.find(args, scalars);
       if (signature == nullptr || out.scalar_type() != signature->result) return;
       const Layout dense = Layout::contiguous(signature->result, sizes);

@@ -245,6 +245,9 @@ const Signature* SignatureTable::learn(std::span<const c10::IValue> args) const 
 
 bool SignatureTable::learn_complex(Signature& signature, std::span<const c10::IValue> args,
                                    ScalarType common) const {
+  // A composite may take complex values apart, which changes its result's strides.
+  if (rule_.complex == nullptr && !functional_->hasKernelForDispatchKey(c10::DispatchKey::CPU))
+    return false;
   const PointwiseRule& rule = rule_.complex != nullptr ? *rule_.complex : rule_;
   signature.compute = rule.compute == "common" ? common : signature.result;
   signature.cost = rule.cost;

@@ -163,6 +163,8 @@ def test_gradients_of_complex_ops(backend):
         lambda z: z.real.clone().add_(z),
         lambda z: z.clamp(0, 1),
         lambda z: z.amax(),
+        lambda z: z.min(0),
+        lambda z: z.aminmax(),
         lambda z: z.real.clone().fill_(1j),
         lambda z: torch.complex(z.real, z.real.double()),
     ],
@@ -171,15 +173,45 @@ def test_misuse_raises_as_in_eager(misuse, backend):
     assert_like_eager(lambda: outcome(lambda: misuse(1 - waves(9001))), backend)
 
 
-def test_discarding_the_imaginary_part_warns_at_the_statement(jit):
+@pytest.mark.parametrize(
+    "discard",
+    [torch.Tensor.float, lambda z: z.sum(dtype=torch.float), lambda z: z.cumsum(0, dtype=float)],
+)
+def test_discarding_the_imaginary_part_warns_at_the_statement(discard, jit):
     warned_always = torch.is_warn_always_enabled()
     torch.set_warn_always(True)
     try:
         for _ in range(2):
             with pytest.warns(UserWarning, match="discards the imaginary"):
-                (-waves(N)).float()
+                discard(-waves(N))
     finally:
         torch.set_warn_always(warned_always)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2)])
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 1, 0)])
+def test_sums_over_any_dimensions(order, dims, keep, auto):
+    assert_like_eager(lambda: (1 - waves(50, 20, 40)).permute(order).mean(dims, keep), auto)
+
+
+def test_a_whole_sum_reads_its_terms_once(jit):
+    z = waves(300, 400)
+    start_counting()
+    torchy.flush(z.sum())
+    assert counter("kernel_launches") == 1
+
+
+def test_a_small_quotient_into_its_own_input_has_eagers_bits(auto):
+    def program():
+        z = 1 - waves(15)
+        return torch.div(z, waves(15, seed=1), out=z)
+
+    assert_like_eager(program, auto, exact=True)
+
+
+def test_a_test_for_infinity_has_eagers_strides(auto):
+    assert_like_eager(lambda: (1 - waves(4, 1)).mT.isinf(), auto)
 
 
 def test_an_angle_is_contiguous(backend):

@@ -63,6 +63,12 @@ def test_a_wrong_assignment_raises_as_in_eager(values, auto):
     assert_like_eager(program, auto, exact=True)
 
 
+def test_a_single_value_may_have_another_dtype(auto):
+    assert_like_eager(
+        lambda: (rand(50_000) * 2).index_put_((rand(50_000) > 0,), torch.tensor([1])), auto
+    )
+
+
 def test_later_writes_do_not_reach_the_selection(auto):
     def program():
         x = rand(50_000)

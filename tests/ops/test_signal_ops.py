@@ -271,6 +271,11 @@ def test_a_cross_product_is_compiled(first, second, dim, jit):
     assert "linalg_cross" not in left_to_aten()
 
 
+def test_a_cross_product_that_overflows_is_infinite(jit):
+    a, b = (torch.tensor([0, y, 2e19]).repeat(20_000, 1) for y in (2e19, 3e19))
+    assert torch.linalg.cross(a, b)[0].tolist() == [-float("inf"), 0, 0]
+
+
 @pytest.mark.parametrize(
     "op",
     [

@@ -4,6 +4,8 @@
 #include <ATen/ops/imag.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/real.h>
+#include <ATen/ops/view_as_complex.h>
+#include <ATen/ops/view_as_real.h>
 
 #include "core/thread_state.h"
 #include "ops/library_calls.h"
@@ -26,6 +28,19 @@ bool record_conjugate_clone(const Call& call) {
   return call.finish(at::_conj_physical(plain));
 }
 
+at::Tensor complex_sum(const at::Tensor& z, const Over& over, bool keep) {
+  // Down dense columns, the parts are just more columns.
+  if (z.stride(-1) == 1 && over.dims.back() != z.dim() - 1)
+    return at::view_as_complex(at::view_as_real(z).sum(over.dims, keep));
+  // Along a single line, they share a kernel.
+  const bool flat = over.count == z.numel() && z.is_contiguous();
+  const at::Tensor terms = flat ? z.view(-1) : z;
+  const auto total = [&](const at::Tensor& part) {
+    return flat ? part.sum().view(Dims(keep ? z.dim() : 0, 1)) : part.sum(over.dims, keep);
+  };
+  return at::complex(total(at::real(terms)), total(at::imag(terms)));
+}
+
 // (self, dtype) and (self, dim, keepdim, dtype)
 template <bool kMean>
 Results total_of_parts(Arguments args) {
@@ -33,9 +48,9 @@ Results total_of_parts(Arguments args) {
   const bool whole = args.size() == 2;
   const auto over = Over::parse(z, whole ? c10::IValue() : args[1]);
   if (!over || !args.back().isNone()) return {};
-  const bool keep = !whole && args[2].toBool();
-  const auto total = [&](const at::Tensor& part) { return part.sum(over->dims, keep); };
-  const at::Tensor sum = contiguous(at::complex(total(at::real(z)), total(at::imag(z))));
+  const bool along_rows = over->dims.back() == z.dim() - 1 && over->count < z.numel();
+  if (along_rows && is_short_complex_row(z.size(-1))) return {};
+  const at::Tensor sum = contiguous(complex_sum(z, *over, !whole && args[2].toBool()));
   // A complex quotient, as in eager, so that an infinity in one part reaches the other.
   return {kMean ? contiguous(sum.div(over->count)) : sum};
 }
@@ -71,8 +86,9 @@ bool takes_complex(const Call& call) { return call.tensor(0).is_complex(); }
 void extend_to_complex(Handler& handler, Decomposition decomposition, const Handler& otherwise) {
   handler.divert(takes_complex, [=](const Call& call) {
     const at::Tensor& z = call.tensor(0);
-    if (!uses_own_arithmetic(z.numel() >= kLargeStatistic)) return otherwise && otherwise(call);
-    return is_traceable(z, Numbers::kAny) && run_decomposed(call, decomposition);
+    const bool large =
+        is_traceable(z, Numbers::kAny) && uses_own_arithmetic(z.numel() >= kLargeStatistic);
+    return (large && run_decomposed(call, decomposition)) || (otherwise && otherwise(call));
   });
 }
 

@@ -72,13 +72,15 @@ bool record_indexing_by_mask(const Call& call) {
   return mask.defined() && record_masked_rows(call, mask);
 }
 
-// The rows are distinct, so any order of writing them gives eager's result.
+// The rows are distinct, so any order of writing them gives eager's result. It takes a single value
+// for a number, of any dtype.
 bool record_assignment_by_mask(const Call& call) {
   const Tensor& self = call.tensor(0);
   const Tensor& values = call.tensor(2);
   const Tensor mask = leading_mask(self, call.args[1]);
   if (!mask.defined() || !has_plain_rows(self, mask) || !is_traceable(values) ||
-      values.dim() != self.dim() - mask.dim() + 1 || share_storage(self, mask))
+      values.numel() == 1 || values.dim() != self.dim() - mask.dim() + 1 ||
+      share_storage(self, mask))
     return false;
   return record_selection(call, mask, [&](const Tensor& positions) {
     self.flatten(0, mask.dim() - 1)

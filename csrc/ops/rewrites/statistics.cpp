@@ -70,7 +70,7 @@ Results vector_norm(Arguments args) {
 template <bool kLargest>
 Results extreme_and_index(Arguments args) {
   const Tensor& x = args[0].toTensor();
-  if (!Over::parse(x, args[1]) || x.scalar_type() == c10::kBool) return {};
+  if (!Over::parse(x, args[1]) || x.scalar_type() == c10::kBool || x.is_complex()) return {};
   const int64_t dim = args[1].toInt();
   const bool keep = args[2].toBool();
   const Tensor value = first_extreme(x, dim, keep, kLargest);
@@ -82,7 +82,7 @@ Results extreme_and_index(Arguments args) {
 Results aminmax(Arguments args) {
   const Tensor& x = args[0].toTensor();
   const auto over = Over::parse(x, args[1]);
-  if (!over) return {};
+  if (!over || x.is_complex()) return {};
   const bool keep = args[2].toBool();
   if (args[1].isNone()) return {x.amin(over->dims, keep), x.amax(over->dims, keep)};
   const Tensor lowest = first_extreme(x, args[1].toInt(), keep, /*largest=*/false);

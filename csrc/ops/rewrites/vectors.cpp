@@ -37,10 +37,9 @@ Results cross_product(Arguments args) {
     return {};
   const Tensor next = at::arange(1, 4, c10::kLong).remainder(3);
   const Tensor last = at::arange(2, 5, c10::kLong).remainder(3);
-  const auto product = [&](const Tensor& first, const Tensor& second) {
-    return a.index_select(dim, first).mul(b.index_select(dim, second));
-  };
-  return {contiguous(product(next, last).sub(product(last, next)))};
+  // As in eager, only the second product is rounded by itself.
+  const Tensor second = a.index_select(dim, last).mul(b.index_select(dim, next));
+  return {contiguous(second.neg().addcmul(a.index_select(dim, next), b.index_select(dim, last)))};
 }
 
 }  // namespace
