@@ -40,8 +40,10 @@ constexpr int64_t kLargeSoftmaxGradient = 524288;
 // ATen takes up to ten times as long over rows that do not fill a vector.
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kLargeInShortRows = 8192;
-// A kernel would fetch each part of these by itself.
-constexpr bool is_short_complex_row(int64_t length) { return length > 2 && length < 32; }
+// A kernel would fetch each part of a short row by itself, and ATen reads faster beyond the cache.
+constexpr bool suits_complex_row_sum(int64_t length, size_t nbytes) {
+  return (length <= 2 || length >= 32) && nbytes <= size_t{16} << 20;
+}
 // nll_loss reads one score of each row, so it gains only by what its neighbours need not store.
 constexpr int64_t kLargeClassLoss = 262144;
 // With this many rows it gains by itself too.

@@ -48,8 +48,8 @@ Results total_of_parts(Arguments args) {
   const bool whole = args.size() == 2;
   const auto over = Over::parse(z, whole ? c10::IValue() : args[1]);
   if (!over || !args.back().isNone()) return {};
-  const bool along_rows = over->dims.back() == z.dim() - 1 && over->count < z.numel();
-  if (along_rows && is_short_complex_row(z.size(-1))) return {};
+  const int64_t row = over->count == z.numel() ? z.numel() : z.size(-1);
+  if (over->dims.back() == z.dim() - 1 && !suits_complex_row_sum(row, z.nbytes())) return {};
   const at::Tensor sum = contiguous(complex_sum(z, *over, !whole && args[2].toBool()));
   // A complex quotient, as in eager, so that an infinity in one part reaches the other.
   return {kMean ? contiguous(sum.div(over->count)) : sum};
@@ -102,7 +102,9 @@ void add_complex_rewrites(Handlers& handlers) {
     extend_to_complex(handlers.at(name), total_of_parts<false>, whole);
   for (const char* name : {"mean", "mean.dim"})
     extend_to_complex(handlers.at(name), total_of_parts<true>, whole);
-  extend_to_complex(handlers.at("linalg_vector_norm"), norm_of_moduli, whole);
+  extend_to_complex(handlers.at("linalg_vector_norm"), norm_of_moduli, [whole](const Call& call) {
+    return !call.args[1].toScalar().equal(0) && whole(call);  // That order can warn.
+  });
   // These may warn about their degrees of freedom.
   extend_to_complex(handlers.at("var.correction"), variance_of_parts<false>, {});
   extend_to_complex(handlers.at("std.correction"), variance_of_parts<true>, {});
