@@ -175,7 +175,12 @@ def test_misuse_raises_as_in_eager(misuse, backend):
 
 @pytest.mark.parametrize(
     "discard",
-    [torch.Tensor.float, lambda z: z.sum(dtype=torch.float), lambda z: z.cumsum(0, dtype=float)],
+    [
+        torch.Tensor.float,
+        lambda z: z.sum(dtype=torch.float),
+        lambda z: z.cumsum(0, dtype=float),
+        lambda z: torch.linalg.vector_norm(z[:, None], 0, 1),
+    ],
 )
 def test_discarding_the_imaginary_part_warns_at_the_statement(discard, jit):
     warned_always = torch.is_warn_always_enabled()
