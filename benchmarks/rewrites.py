@@ -1,6 +1,7 @@
 """Time each rewritten op alone and read at once, beside eager PyTorch, on both sides of its limit.
 
-With nothing to fuse, that is where a rewrite can lose. Any deferred op then pays for its flush.
+With nothing to fuse, that is where a rewrite can lose. Any deferred op then pays for its flush, so
+a call that trails eager is timed again without its rewrite, under the `replay` backend.
 """
 
 import argparse
@@ -14,10 +15,11 @@ import torch
 import torch.nn.functional as F
 
 import torchy
+from torchy import _runtime
 
 GOAL = 0.95
-FLUSH_MICROSECONDS = 20
-SIZES = (1 << 16, 1 << 17, 1 << 18, 1 << 19, 1 << 20, 1 << 22)
+SIZES = tuple(1 << power for power in range(16, 23))
+TRIES = 5
 
 aten = torch.ops.aten
 Call = tuple[Any, ...]  # A function and its arguments.
@@ -100,10 +102,17 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "amax": lambda n: (torch.amax, rows(n, 256), 1),
     "maximum": lambda n: (torch.maximum, rows(n, 256), rows(n, 256)),
     "complex_sqrt": lambda n: (torch.sqrt, torch.randn(n, dtype=torch.complex64)),
+    "complex_neg": lambda n: (torch.neg, rows(n, 256).cfloat()),
+    "complex_lerp": lambda n: (torch.lerp, rows(n, 256).cfloat(), rows(n, 256).cfloat(), 0.3),
+    "complex_prod": lambda n: (torch.prod, rows(n, 3).cfloat(), 1),
+    "complex_var": lambda n: (torch.var, rows(n, 256).cfloat(), 1),
+    "complex_any": lambda n: (torch.any, rows(n, 256).cfloat(), 1),
+    "complex_sum_16_columns": lambda n: (torch.sum, rows(n, 16).cdouble(), 0),
     "complex_sum": lambda n: (torch.sum, rows(n, 256).cfloat()),
     "complex_sum_columns": lambda n: (torch.sum, rows(n, 256).cfloat(), 0),
     "softmax": lambda n: (torch.softmax, rows(n, 100), 1),
     "log_softmax": lambda n: (torch.log_softmax, rows(n, 100), 1),
+    "log_softmax_128": lambda n: (torch.log_softmax, rows(n, 128), 1),
     "log_softmax_columns": lambda n: (torch.log_softmax, rows(n, n // 64), 0),
     "softmax_gradient": lambda n: softmax_gradient(aten._softmax_backward_data, rows(n, 100)),
     "log_softmax_gradient": lambda n: softmax_gradient(
@@ -181,23 +190,37 @@ def measure(call: Call) -> tuple[float, float]:
     return eager, lazy
 
 
+def speed_up(call: Call, backend: str) -> float:
+    _runtime.configure(backend=backend)
+    eager, lazy = measure(call)
+    return eager / lazy
+
+
+def speed_ups(call: Call) -> tuple[float, float]:
+    """Over eager, and over the same call deferred whole if it trails eager."""
+    if (first := speed_up(call, "auto")) >= GOAL:
+        return first, first
+    turns = [(speed_up(call, "auto"), speed_up(call, "replay")) for _ in range(TRIES)]
+    rewritten, whole = map(statistics.median, zip(*turns, strict=True))
+    return rewritten, rewritten / min(whole, 1)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.rewrites", description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(CALLS))
     names = parser.parse_args().names or list(CALLS)
     if unknown := set(names) - set(CALLS):
         parser.error(f"unknown op {min(unknown)!r}: use {', '.join(CALLS)}")
-    print(f"{'speed-up, and us lost':26}", *(f"{size:<12}" for size in SIZES))
+    print(f"{'over eager (over replay)':26}", *(f"{size:<12}" for size in SIZES))
     short = 0
     for name in names:
         cells = []
         for size in SIZES:
-            eager, lazy = measure(CALLS[name](size))
-            lost = 1e6 * (lazy - eager) if eager < GOAL * lazy else 0
-            cells.append(f"{eager / lazy:.2f}x" + (f" {lost:+.0f}" if lost else ""))
-            short += lost > FLUSH_MICROSECONDS
+            over_eager, over_whole = speed_ups(CALLS[name](size))
+            cells.append(f"{over_eager:.2f}x" + f" ({over_whole:.2f})" * (over_eager < GOAL))
+            short += over_whole < GOAL
         print(f"{name:26}", *(f"{cell:12}" for cell in cells), flush=True)
-    print(f"{short} of {len(names) * len(SIZES)} lose more than a flush")
+    print(f"{short} of {len(names) * len(SIZES)} lose by their rewrite")
     return int(short > 0)
 
 

@@ -33,17 +33,28 @@ constexpr int64_t kLargeStatistic = 32768;
 constexpr int64_t kBlockOfMoments = 256;
 bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elements);
 // BLAS starts a dot product, or a matrix's with a vector, far sooner.
-constexpr int64_t kLargeDotProduct = 262144;
+constexpr int64_t kLargeDotProduct = 524288;
+constexpr int64_t kLargeMatrixTimesVector = 262144;
 constexpr int64_t kLargeSoftmax = 65536;
 constexpr int64_t kLargeLogSoftmax = 262144;
+// ATen takes the logarithms of many rows at once. These are too long for a kernel to give each a
+// lane, and too short to hide one, until memory is what both wait for.
+constexpr bool is_large_log_softmax(int64_t elements, int64_t row) {
+  return elements >= (row > 32 && row < 128 ? 16 : 1) * kLargeLogSoftmax;
+}
 constexpr int64_t kLargeSoftmaxGradient = 524288;
 // ATen takes up to ten times as long over rows that do not fill a vector.
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kLargeInShortRows = 8192;
 // A kernel would fetch each part of a short row by itself, and ATen reads faster beyond the cache.
 constexpr bool suits_complex_row_sum(int64_t length, size_t nbytes) {
-  return (length <= 2 || length >= 32) && nbytes <= size_t{16} << 20;
+  return length <= 2 || (length >= 32 && nbytes >= size_t{2} << 20 && nbytes <= size_t{16} << 20);
 }
+// Down rows of a few cache lines, the terms of a strand fall into one set of the cache.
+constexpr bool suits_complex_column_sum(int64_t row_bytes) {
+  return row_bytes < 256 || row_bytes > 1024;
+}
+constexpr int64_t kLargeComplexProduct = 131072;
 // nll_loss reads one score of each row, so it gains only by what its neighbours need not store.
 constexpr int64_t kLargeClassLoss = 262144;
 // With this many rows it gains by itself too.
@@ -89,7 +100,7 @@ constexpr int64_t kChannelsToFillLanes = 16;
 // Each plane costs the routine a few vectors of float64 besides its pixels.
 constexpr bool suits_batch_norm_gradient_routine(int64_t batch, int64_t channels,
                                                  int64_t elements) {
-  return elements >= kLargeImageNorm && elements < kLargeBatchNormGradient &&
+  return elements >= 2 * kLargeImageNorm && elements < kLargeBatchNormGradient &&
          channels >= kChannelsToFillLanes && elements >= 192 * batch * channels;
 }
 

@@ -19,8 +19,8 @@ constexpr double kLongestGapSeconds = 0.05;
 constexpr double kWorthAGuess = 0.5;
 constexpr double kShareOfRun = 0.05;
 // More is lent at first, when there are no kernels yet to earn it.
-constexpr double kEarlyShareOfRun = 0.2;
-constexpr double kEarlySeconds = 4;
+constexpr double kEarlyShareOfRun = 0.1;
+constexpr double kEarlySeconds = 8;
 // Savings of long ago must not pay for a long stall.
 constexpr double kMostCredit = 2e9;
 

@@ -33,7 +33,7 @@ class CompileBudget {
   void spend(double time, double estimate);
 
  private:
-  static constexpr double kAllowance = 1.1e8;
+  static constexpr double kAllowance = 8e7;
 
   double seconds_of_work();
   void add_share_of_run();

@@ -128,7 +128,7 @@ std::string Nest::key() const {
   constexpr int kArgument = 100;
   c10::SmallVector<int16_t, 512> words;
   const auto add = [&](auto... values) { (words.push_back(static_cast<int16_t>(values)), ...); };
-  add(axes.count, vector, tile, wide, split(), short_row);
+  add(axes.count, vector, tile, wide, split(), short_row, paired);
   for (int axis = 0; axis < axes.count; ++axis) add(axes.roles[axis], baked_extent(*this, axis));
   add(pairs.size());
   for (const auto& [first, second] : pairs) add(first, second);
@@ -174,8 +174,9 @@ std::string Nest::description() const {
   }
   return R"({"axes":)" + list(axis_texts) + R"(,"vector":)" + std::to_string(vector) +
          R"(,"wide":)" + boolean(wide) + R"(,"tile":)" + index_or_null(tile) + R"(,"split":)" +
-         boolean(split()) + R"(,"short":)" + boolean(short_row) + R"(,"buffers":)" + list(buffers) +
-         R"(,"scalars":)" + list(scalars) + R"(,"code":)" + list(instructions) + "}";
+         boolean(split()) + R"(,"short":)" + boolean(short_row) + R"(,"paired":)" +
+         boolean(paired) + R"(,"buffers":)" + list(buffers) + R"(,"scalars":)" + list(scalars) +
+         R"(,"code":)" + list(instructions) + "}";
 }
 
 std::string Nest::label() const {

@@ -1,6 +1,7 @@
 #include "cpu/nest.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "cost/fusion.h"
 #include "cpu/vectorisation.h"
@@ -149,6 +150,19 @@ int parts_for_threads(const Nest& nest) {
   return static_cast<int>(std::clamp<int64_t>(nest.elements() / kElementsPerPart, 1, kMaxParts));
 }
 
+// Between two passes a row waits for its total, and a second row fills that time. It doubles the
+// code, and an odd row out is computed twice.
+bool repays_two_rows(const Nest& nest) {
+  constexpr int64_t kFewestRows = 64;
+  constexpr int64_t kLongestRow = 1024;
+  constexpr int64_t kLargestBody = 96;
+  const Axes& axes = nest.axes;
+  const int last_outer = std::popcount(axes.with(Role::kOuter)) - 1;
+  return nest.several_passes && axes.roles[nest.vector] == Role::kInner && nest.unrolled == 0 &&
+         last_outer >= 0 && axes.extents[last_outer] >= kFewestRows &&
+         axes.size(axes.with(Role::kInner)) <= kLongestRow && nest.code_size() <= kLargestBody;
+}
+
 }  // namespace
 
 int Nest::first_of_pair(const Instruction& instruction) const {
@@ -224,6 +238,7 @@ Nest arrange(Program program) {
     const int fixed = nest.parts_of_sums();
     nest.parts = fixed > 0 ? fixed : parts_for_threads(nest);
     nest.short_row = fixed > 0 && nest.axes.size(nest.axes.with(Role::kInner)) <= kMaxNestedExtent;
+    nest.paired = repays_two_rows(nest);
     nest.wide = nest.axes.roles[nest.vector] == Role::kOuter &&
                 nest.axes.extents[nest.vector] >= kWideExtent;
   }

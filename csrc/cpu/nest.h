@@ -23,6 +23,7 @@ struct Nest : Program {
   bool wide = false;
   int parts = 1;  // Into which the row is split.
   bool short_row = false;
+  bool paired = false;  // A step may take two rows.
   bool several_passes = false;
   bool scatters_by_lane = false;  // Otherwise the lanes of a scatter share their index.
   int row_reductions = 0;

@@ -1,5 +1,8 @@
 #include "ops/pointwise.h"
 
+#include <ATen/Parallel.h>
+#include <ATen/TensorIterator.h>
+#include <ATen/Version.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "core/frame.h"
@@ -31,9 +34,25 @@ bool is_exact(const Signature& signature, const Tensors& inputs, const Layout& r
          inputs.size() > 1 && std::ranges::all_of(inputs, whole);
 }
 
+// Eager's vector loop negates a complex number by taking it from 0, as a kernel does. Its scalar
+// loop flips the signs, so that a zero picks the other side of a branch cut.
+bool is_negated_in_vectors(const at::Tensor& input, const Layout& result) {
+  static const bool has_such_loop = at::get_cpu_capability().starts_with("AVX");
+  constexpr int64_t kLongestStep = 16;
+  const int64_t count = result.numel();
+  const int64_t threads =
+      std::min<int64_t>(at::get_num_threads(), at::divup(count, at::internal::GRAIN_SIZE));
+  return has_such_loop && input.is_non_overlapping_and_dense() &&
+         input.sizes().equals(result.sizes) && input.strides().equals(result.strides) &&
+         count % kLongestStep == 0 && at::divup(count, threads) % kLongestStep == 0;
+}
+
 Arithmetic pointwise_arithmetic(const Signature& signature, const Tensors& inputs,
                                 const Layout& result) {
   if (!signature.compiles) return Arithmetic::kAten;
+  if (c10::isComplexType(signature.result) && signature.name == "neg" &&
+      !is_negated_in_vectors(*inputs.front(), result))
+    return Arithmetic::kAten;
   return arithmetic_of(is_exact(signature, inputs, result), is_large_pointwise(result));
 }
 
@@ -414,7 +433,13 @@ Handler pointwise_handler(const c10::OperatorHandle& handle) {
                                  : PointwiseForm::kFunctional;
     if (form == PointwiseForm::kFunctional && *functional != handle) continue;
     auto recorder = std::make_shared<PointwiseForm>(rule->second, *functional, handle, form);
-    const auto record = [recorder](const Call& call) { return recorder->record(call); };
+    // A composite takes complex values apart, and the ops on the parts are captured.
+    const bool in_parts = form == PointwiseForm::kFunctional && rule->second.complex == nullptr &&
+                          !handle.hasKernelForDispatchKey(c10::DispatchKey::CPU);
+    const auto record = [recorder, in_parts](const Call& call) {
+      return recorder->record(call) ||
+             (in_parts && Operands(call.op, call.args).any_complex() && run_captured(call));
+    };
     return {record, rounding_test(rule->second), /*broadcasts=*/true};
   }
   return {};

@@ -135,7 +135,8 @@ std::optional<c10::Scalar> SignatureTable::number_in(const c10::IValue& arg, siz
 }
 
 std::optional<size_t> SignatureTable::baked_index(const c10::Scalar& number, size_t index) const {
-  if (number.isComplex()) return std::nullopt;
+  if (number.isComplex() && std::bit_cast<int64_t>(number.toComplexDouble().imag()) != 0)
+    return std::nullopt;
   const std::vector<double>& baked = parameters_[index].baked;
   const auto found = std::ranges::find(baked, number.toDouble());
   return found == baked.end() ? std::nullopt : std::optional<size_t>(found - baked.begin());
@@ -150,7 +151,8 @@ const Signature* SignatureTable::find(std::span<const c10::IValue> args,
     if (const auto number = number_in(arg, index)) {
       if (number->isSymbolic() || number->type() == c10::kUInt64) return nullptr;
       numbers.emplace_back(*number, index);
-      if (number->isComplex()) {
+      const auto baked = baked_index(*number, index);
+      if (number->isComplex() && !baked) {
         const c10::complex<double> parts = number->toComplexDouble();
         key.push_back('j');
         scalars.append(
@@ -159,7 +161,6 @@ const Signature* SignatureTable::find(std::span<const c10::IValue> args,
       }
       // Whether an op raises can depend on a number's sign.
       const double value = number->toDouble();
-      const auto baked = baked_index(*number, index);
       key.append({value > 0    ? '+'
                   : value < 0  ? '-'
                   : value == 0 ? '0'
@@ -259,7 +260,7 @@ bool SignatureTable::learn_complex(Signature& signature, std::span<const c10::IV
     if (baked == rule.baked.end()) continue;
     if (signature.arguments[index].source != Source::kLiteral ||
         std::ranges::count(baked->second, args[index].toScalar().toDouble()) == 0)
-      signature.compiles = false;
+      signature.exact = false;
   }
   return (c10::isComplexType(signature.result) || c10::isComplexType(signature.compute)) &&
          is_supported(signature.result, Numbers::kAny) &&

@@ -76,7 +76,16 @@ def require_target(name, monkeypatch):
 
 
 def describe(
-    axes, vector, buffers, code, scalars=(), wide=False, tile=None, split=False, short=False
+    axes,
+    vector,
+    buffers,
+    code,
+    scalars=(),
+    wide=False,
+    tile=None,
+    split=False,
+    short=False,
+    paired=False,
 ):
     return {
         "axes": axes,
@@ -85,6 +94,7 @@ def describe(
         "tile": tile,
         "split": split,
         "short": short,
+        "paired": paired,
         "buffers": buffers,
         "scalars": list(scalars),
         "code": code,

@@ -65,6 +65,10 @@ class RandomKernel:
             wide,
             self.tile,
             self.split,
+            paired="row" in mode
+            and not self.split
+            and bool(self._unbaked(self.outer))
+            and seed % 2 == 0,
         )
 
     def check(self):

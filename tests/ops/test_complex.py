@@ -42,6 +42,7 @@ INEXACT = {
     "totals": lambda a, b: [(a * b.conj()).mean(), torch.stack([a, b]).sum(0), a.mean(0, True)],
     "spreads": lambda a, b: [(m := torch.stack([a, b], 1)).var(), m.std(1), m.var(0, correction=0)],
     "norms": lambda a, b: [a.norm(), (m := torch.stack([a, b])).norm(1, 0), m.norm(2, 1, True)],
+    "scaled": lambda a, b: [torch.add(a, b, alpha=2j), torch.sub(a, b, alpha=3), a.lerp(b, 0.7)],
     "spectrum": lambda a, b: torch.fft.ifft(torch.fft.fft(a[:512]) * b[:512] / 30).real,
 }
 
@@ -74,16 +75,18 @@ def test_special_values_go_where_eagers_do(op, dtype, jit):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("length", [8195, 16384, 65536 + 16, 65536 + 32])
 @pytest.mark.parametrize("step", [1, 2])
-def test_a_negated_real_number_lies_on_eagers_side_of_the_cut(step, dtype, backend):
+def test_a_negated_real_number_lies_on_eagers_side_of_the_cut(step, length, dtype, backend):
     def program():
-        negated = -torch.ones(2 * N + 3, dtype=dtype)[::step]
+        negated = -torch.ones(length, dtype=dtype)[::step]
         return negated.angle().sign(), negated.sqrt().imag
 
     assert_like_eager(program, backend, exact=True)
 
 
 FUNCTIONS = ["reciprocal", "sgn", "sqrt", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh"]
+FUNCTIONS += ["asin", "acos", "atan", "asinh", "acosh", "atanh", "rsqrt", "log2", "log10", "log1p"]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -107,14 +110,84 @@ def test_a_function_is_within_a_few_roundings_of_eager_at_every_scale(name, dtyp
     with torchy.disabled():
         turns = waves(N, dtype=dtype).sgn()
         largest = limits.max * 0.9 if name in ("sqrt", "log") else 60
-        least = limits.tiny * (1e-3 if name in ("sqrt", "log") else 1)
+        least = limits.tiny * {"sqrt": 1e-3, "log": 1e-3, "log1p": 1e6}.get(name, 1)
         sizes = torch.logspace(math.log10(least), math.log10(largest), N, dtype=turns.real.dtype)
         z = torch.cat([turns * sizes, turns, 1 + turns * sizes.clamp(max=0.9), 3 * waves(N)])
         want = getattr(z.cdouble(), name)()
     got = getattr(z, name)()
     torchy.flush(got)
     with torchy.disabled():
-        assert ((got - want).abs() <= 6 * limits.eps * want.abs() + limits.tiny).all()
+        # Eager's own arccosine is no better, in complex128.
+        slack = 2 * torch.finfo(torch.float64).eps if name == "acos" else limits.tiny
+        assert ((got - want).abs() <= 6 * limits.eps * want.abs() + slack).all()
+
+
+def other_entries():
+    aten = torch.ops.aten
+    unary = [torch.exp2, torch.expm1, torch.sinc, torch.sigmoid, aten.silu, torch.nan_to_num]
+    yield from (
+        (f.__name__, lambda a, _, f=f: f(a)) for f in (*unary, torch.isnan, aten.logical_not)
+    )
+    binary = [torch.pow, torch.logaddexp, torch.logical_and, torch.logical_or, torch.logical_xor]
+    gradients = [aten.sigmoid_backward, aten.tanh_backward, aten.silu_backward]
+    yield from ((f.__name__, f) for f in binary + gradients)
+    for number in (0, 1, -1, -2, 0.5, -0.5, 2.5, 1j, 0j, 2 + 0j):
+        yield f"to the {number}", lambda a, _, number=number: a**number
+        yield f"{number} to the", lambda a, _, number=number: number**a
+    yield "addcmul", lambda a, b: a.addcmul(a, b)
+    yield "addcdiv", lambda a, b: b.addcdiv(a, b, value=2j)
+    yield "lerp", lambda a, b: a.lerp(b, b).nan_to_num(0, 0, 0)  # Its loops differ in their NaNs.
+    yield "alpha", lambda a, b: a.sub(b, alpha=2j)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("op", [pytest.param(op, id=name) for name, op in other_entries()])
+def test_a_formula_compiles_and_follows_eagers_through_special_values(op, dtype, jit):
+    parts = [0.0, -0.0, 1.0, -2.0, 0.3, math.inf, -math.inf, math.nan]
+    numbers = [complex(*pair) for pair in itertools.product(parts, parts)]
+    with torchy.disabled():
+        a, b = torch.tensor(list(itertools.product(numbers, numbers)), dtype=dtype).T.contiguous()
+        want = torch.view_as_real(op(a, b).to(dtype))
+    start_counting()
+    torchy.flush(got := torch.view_as_real(op(a, b).to(dtype)))
+    assert not left_to_aten()
+    torch.testing.assert_close(got, want, equal_nan=True, rtol=1e-5, atol=1e-5)
+
+
+REDUCTIONS = {
+    "moments": lambda z: [*torch.var_mean(z, 1), *torch.std_mean(z, correction=0.5, keepdim=True)],
+    "norms": lambda z: [torch.linalg.vector_norm(z, order, 0) for order in (math.inf, -math.inf)],
+    "product": lambda z: [z.view(-1, 4).prod(1), z.view(2, -1).prod(0, keepdim=True)],
+    "logsumexp": lambda z: z.real.abs().add(z / 9).logsumexp(1),
+    "truths": lambda z: [z.any(), z.all(0), z.any((0, 1), True), z.count_nonzero(1)],
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_a_large_reduction_compiles(name, dtype, jit):
+    z = waves(512, 256, dtype=dtype)
+    z[3] = 0
+    assert_like_eager(lambda: REDUCTIONS[name](z), jit)
+    assert counter("kernel_launches") > 0
+    assert not left_to_aten()
+
+
+def test_a_variance_without_freedom_warns_every_time(backend):
+    for _ in range(3):
+        with pytest.warns(UserWarning, match="degrees of freedom"):
+            (1 - waves(5000, 1)).var(1)
+
+
+@pytest.mark.skipif(
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="eager's loops differ"
+)
+def test_a_negation_that_eager_would_vectorise_fuses(jit):
+    z = waves(16384)
+    start_counting()
+    torchy.flush((-z).exp())
+    assert counter("kernel_launches") == 1
+    assert not left_to_aten()
 
 
 def test_a_complex_chain_is_one_kernel(jit):
@@ -127,10 +200,10 @@ def test_a_complex_chain_is_one_kernel(jit):
 
 UNFUSED = {
     "negation": lambda z: (-z).neg_(),
-    "inverses": lambda z: z.asin() + z.atanh() + z.acosh(),
-    "powers": lambda z: z**2.5 + z ** (1 - 1j) + 2**z + z**z,
-    "others": lambda z: torch.add(z.log1p(), z.sigmoid(), alpha=2j).rsqrt(),
-    "tests": lambda z: z.isnan() | z.any(),
+    "tests": lambda z: z.isinf() | z.any() | z.isfinite(),
+    "moments": lambda z: [z.var(), z.std(0), *torch.var_mean(z, 1), *torch.std_mean(z)],
+    "dot": lambda z: [z[0].dot(z[1]), z.mv(z[0]), z.count_nonzero()],
+    "vdot": lambda z: z[0].vdot(z[1]),
     "reductions": lambda z: z.prod(1) + z.sum(1) + z.mean() + z.norm(),
 }
 
@@ -139,7 +212,7 @@ UNFUSED = {
 @pytest.mark.parametrize("name", UNFUSED)
 def test_a_complex_op_with_no_kernel_does_not_cut_the_trace(name, dtype, auto):
     def program():
-        return UNFUSED[name](1 - waves(200, 50, dtype=dtype).t())
+        return UNFUSED[name](1 - waves(201, 50, dtype=dtype).t())
 
     assert_like_eager(program, auto, exact=True)
     start_counting()

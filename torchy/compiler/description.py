@@ -66,6 +66,7 @@ class Description:
         self.tile: int | None = fields["tile"]
         self.split: bool = fields["split"]
         self.short: bool = fields["short"]
+        self.paired: bool = fields["paired"]
         self.buffers = [Buffer(dtype, tuple(strides)) for dtype, strides in fields["buffers"]]
         self.scalars: list[str] = fields["scalars"]
         self.outer = [index for index, axis in enumerate(self.axes) if axis.role == "outer"]

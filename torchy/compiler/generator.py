@@ -9,7 +9,7 @@ from torchy.compiler.arrays import Array
 from torchy.compiler.description import Description
 from torchy.compiler.evaluator import Accumulator, Evaluator, Sweep
 from torchy.compiler.machine import ENTRY_POINT
-from torchy.compiler.points import ORIGIN, Point, distinct, moved, nest, steps, unrolled
+from torchy.compiler.points import ORIGIN, Point, distinct, moved, nest, pairs, steps, unrolled
 from torchy.compiler.scatters import COMBINE, scatter_lanes, scatter_row
 from torchy.compiler.scopes import ScopedBuilder
 from torchy.compiler.targets import Target
@@ -87,9 +87,13 @@ class _Generator:
         vector, stepping = description.vector, self.tuning.outer_stepping
         plain = [axis for axis in description.unbaked(description.outer) if axis != vector]
         tile = description.tile if description.tile in plain and not description.inner else None
+        paired = plain.pop() if self.tuning.pairs_rows else None
         extents = self.arguments.extents([axis for axis in plain if axis != tile])
         for point in nest(builder, (ORIGIN,) * len(description.axes), extents):
-            if description.row_mode:
+            if paired is not None:
+                for rows in pairs(builder, self.arguments.extent(paired)):
+                    yield [moved(point, paired, row) for row in rows]
+            elif description.row_mode:
                 yield [point]
             elif tile is not None:
                 yield from tiled_steps(self.evaluator, point, tile, stepping)

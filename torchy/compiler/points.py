@@ -106,6 +106,13 @@ def steps(
             yield run.positions(counter)
 
 
+def pairs(builder: ScopedBuilder, stop: Int) -> Iterator[list[Position]]:
+    """Write a loop that takes two places at a step. An odd one out is taken twice."""
+    with builder.loop(0, stop, 2) as counter:
+        second = builder.minimum(builder.add(counter, 1), builder.subtract(stop, 1))
+        yield [Position(counter), Position(second)]
+
+
 def nest(
     builder: ScopedBuilder,
     point: Point,

@@ -57,6 +57,9 @@ class Tuning:
         self.outer_stepping = SERIAL
         if description.row_mode or description.tiled_row is not None:
             self._choose_kept_values()
+        # Scratch and panels have room for one row.
+        keeps = any(item.keeps for item in self.passes)
+        self.pairs_rows = description.paired and not keeps and not description.panel_axes
         if description.row_mode:
             self._choose_row_steppings()
         else:
@@ -70,7 +73,7 @@ class Tuning:
         streams = sum(code[number].opcode in ("load", "store") for number in varying)
         if len(self.passes) <= 1 and self._cost(varying) < streams * _COST_THAT_STALLS_A_STREAM:
             return 0
-        return PREFETCH_BYTES // (2 if streams > _FEW_STREAMS else 1)
+        return PREFETCH_BYTES * (1 + self.pairs_rows) // (2 if streams > _FEW_STREAMS else 1)
 
     def _divide_into_passes(self, row_stores: list[int]) -> list[Pass]:
         code = self._description.code
@@ -186,8 +189,11 @@ class Tuning:
             cost = self._cost(body + one_pass.stores + one_pass.reductions, kept)
             waits = cost <= _SMALL_BODY or any(map(self._is_nested_loop, body))
             copies = 2 if one_pass.reductions and waits else 1
-            if cost <= _SMALL_BODY and not self._description.short:
-                copies = max(copies, min(_ROW_STEP // self.lanes, 4))
+            if self.pairs_rows:
+                copies = 1
+            elif cost <= _SMALL_BODY and not self._description.short:
+                step = _WIDE_STEP if self._description.split else _ROW_STEP
+                copies = max(copies, min(step // self.lanes, 4))
             masked = copies == 1 and cost >= _LARGE_BODY and self._masks_are_cheap()
             one_pass.stepping = Stepping(self.lanes, copies, masked)
             kept += one_pass.keeps
@@ -229,7 +235,9 @@ class Tuning:
             return 2
         if description.unbaked(description.inner):
             return 2 if self._cost(varying) <= _SMALL_BODY else 1
-        return 2 if self._longest_chain(varying, self._unit_cost) >= _LONG_CHAIN // 2 else 1
+        if self._longest_chain(varying, self._unit_cost) < _LONG_CHAIN // 2:
+            return 1
+        return max(most, 2) if self._cost(varying) <= 2 * _SMALL_BODY else 2
 
     def _latency(self, instruction: Instruction) -> int:
         return 8 if self._description.indexes_lanes(instruction) else 1

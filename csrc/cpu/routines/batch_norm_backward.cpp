@@ -45,10 +45,8 @@ struct Batch {
         values(floats_of(input)),
         weights(values_or(tensor_or_none(call.args[2]), channels, 1.0F)),
         means(floats_of(call.args[5].toTensor())),
-        inverse_deviations(floats_of(call.args[6].toTensor())) {
-    for (size_t at = 0; at < results.size(); ++at)
-      if (call.results[at].defined()) results[at] = call.results[at].mutable_data_ptr<float>();
-  }
+        inverse_deviations(floats_of(call.args[6].toTensor())),
+        results(floats_of_results(call)) {}
 
   const at::Tensor& input;
   int64_t channels;
@@ -63,7 +61,7 @@ struct Batch {
   std::vector<float> weights;
   const float* means;
   const float* inverse_deviations;
-  std::array<float*, 3> results{};
+  std::array<float*, 3> results;
 };
 
 // Of a slab: a few planes, which the second pass finds in the cache, or all the channels.

@@ -26,6 +26,7 @@ int64_t parts_of(int64_t pixels) {
 
 double add_strands(const double* strands, Range channels, int64_t width) {
   const int64_t lanes = host_microkernels()->lanes;
+  if (width == 1) return std::accumulate(strands, strands + lanes, 0.0);
   double total = 0;
   for (int64_t strand = 0; strand < lanes; ++strand, strands += width)
     total += std::accumulate(strands + channels.begin, strands + channels.end, 0.0);
@@ -51,7 +52,9 @@ struct Layer {
         channels_last(call.args[0].toTensor().stride(1) == 1),
         ahead(call.args[0].toTensor().numel() >= kBeyondCache ? kAhead : 0),
         weights(values_or(tensor_or_none(call.args[1]), channels, 1.0F)),
-        biases(values_or(tensor_or_none(call.args[2]), channels, 0.0F)) {}
+        biases(values_or(tensor_or_none(call.args[2]), channels, 0.0F)),
+        input(floats_of(call.args[0].toTensor())),
+        results(floats_of_results(call)) {}
 
   int64_t channels;
   int64_t pixels;
@@ -62,6 +65,8 @@ struct Layer {
   int64_t ahead;
   std::vector<float> weights;
   std::vector<float> biases;
+  const float* input;
+  std::array<float*, 3> results;
 };
 
 // Whole groups that lie together in memory: one group, or in channels-last one sample. A slab's
@@ -79,14 +84,14 @@ class Slab {
 
   void normalise(int64_t number) {
     first_ = number * channels_;
-    input_ = floats_of(call_.args[0].toTensor()) + first_ * layer_.pixels;
+    input_ = layer_.input + first_ * layer_.pixels;
     const int64_t cost = channels_ * layer_.pixels * kReadCost;
     choose_origins();
     share(layer_.parts, cost, [&](Range parts) {
       for (int64_t part = parts.begin; part < parts.end; ++part) add_up(part);
     });
     for (int64_t channel = 0; channel < channels_; channel += layer_.members) finish_group(channel);
-    if (call_.results[0].defined()) share(rows(), cost, [&](Range part) { write(part); });
+    if (layer_.results[0] != nullptr) share(rows(), cost, [&](Range part) { write(part); });
   }
 
  private:
@@ -157,16 +162,15 @@ class Slab {
       scales_[channel] = inverse_deviation * weights[channel];
     }
     const int64_t group = (first_ + first) / layer_.members;
-    if (call_.results[1].defined()) call_.results[1].mutable_data_ptr<float>()[group] = mean;
-    if (call_.results[2].defined())
-      call_.results[2].mutable_data_ptr<float>()[group] = inverse_deviation;
+    if (layer_.results[1] != nullptr) layer_.results[1][group] = mean;
+    if (layer_.results[2] != nullptr) layer_.results[2][group] = inverse_deviation;
   }
 
   void write(Range part) const {
     const auto apply = layer_.channels_last ? host_microkernels()->normalise
                                             : host_microkernels()->normalise_planes;
     const float* biases = &layer_.biases[first_ % layer_.channels];
-    float* out = call_.results[0].mutable_data_ptr<float>() + first_ * layer_.pixels;
+    float* out = layer_.results[0] + first_ * layer_.pixels;
     const int64_t step = ceil_div(Finish::kBlock, columns());
     for (int64_t start = part.begin; start < part.end; start += step) {
       const Range block{start, std::min(start + step, part.end)};

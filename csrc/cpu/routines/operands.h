@@ -85,4 +85,12 @@ inline bool searches_from_right(Routine::Arguments args) {
          (args.size() > 4 && args[4].isString() && args[4].toStringView() == "right");
 }
 
+// Of a norm layer, with null for one that nobody needs.
+inline std::array<float*, 3> floats_of_results(const Routine::Call& call) {
+  std::array<float*, 3> results{};
+  for (size_t at = 0; at < results.size(); ++at)
+    if (call.results[at].defined()) results[at] = call.results[at].mutable_data_ptr<float>();
+  return results;
+}
+
 }  // namespace torchy::cpu

@@ -4,10 +4,13 @@
 #include <ATen/ops/imag.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/real.h>
+#include <ATen/ops/var_mean.h>
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 
 #include "core/thread_state.h"
+#include "cost/fusion.h"
+#include "ops/capture.h"
 #include "ops/library_calls.h"
 #include "ops/recording.h"
 #include "ops/reductions.h"
@@ -49,7 +52,12 @@ Results total_of_parts(Arguments args) {
   const auto over = Over::parse(z, whole ? c10::IValue() : args[1]);
   if (!over || !args.back().isNone()) return {};
   const int64_t row = over->count == z.numel() ? z.numel() : z.size(-1);
-  if (over->dims.back() == z.dim() - 1 && !suits_complex_row_sum(row, z.nbytes())) return {};
+  const int64_t last = over->dims.back();
+  const bool suits = last == z.dim() - 1
+                         ? suits_complex_row_sum(row, z.nbytes())
+                         : over->count <= kMaxNestedExtent ||
+                               suits_complex_column_sum(z.stride(last) * z.element_size());
+  if (!uses_own_arithmetic(suits)) return {};
   const at::Tensor sum = contiguous(complex_sum(z, *over, !whole && args[2].toBool()));
   // A complex quotient, as in eager, so that an infinity in one part reaches the other.
   return {kMean ? contiguous(sum.div(over->count)) : sum};
@@ -58,39 +66,90 @@ Results total_of_parts(Arguments args) {
 // (self, ord, dim, keepdim, dtype)
 Results norm_of_moduli(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
-  const c10::Scalar order = args[1].toScalar();
   const auto over = Over::parse(z, args[2]);
-  if (order.isComplex() || order.isBoolean() || !(order.toDouble() == 1 || order.toDouble() == 2) ||
-      !over || !args[4].isNone())
-    return {};
+  if (!over || !args[4].isNone() || !(args[1].isInt() || args[1].isDouble())) return {};
+  const double order = args[1].toScalar().toDouble();
+  if (order != 1 && order != 2 && !std::isinf(order)) return {};
   return {at::linalg_vector_norm(z.abs(), order, at::IntArrayRef(over->dims), args[3].toBool())};
 }
 
 // (self, dim, correction, keepdim)
-template <bool kRoot>
+template <bool kRoot, bool kWithMean>
 Results variance_of_parts(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
-  const auto over = Over::parse(z, args[1]);
-  if (!over || !(args[2].isNone() || args[2].isInt())) return {};
-  const int64_t correction = args[2].isNone() ? 1 : args[2].toInt();
-  if (over->count <= correction) return {};
-  const auto variance = [&](const at::Tensor& part) {
-    return part.var(at::IntArrayRef(over->dims), c10::Scalar(correction), args[3].toBool());
+  const auto moments = [&](const at::Tensor& part) {
+    return at::var_mean(part, at::IntArrayRef(Over::parse(z, args[1])->dims),
+                        args[2].toOptional<c10::Scalar>(), args[3].toBool());
   };
-  const at::Tensor total = variance(at::real(z)).add(variance(at::imag(z)));
-  return {kRoot ? total.sqrt() : total};
+  const auto [real_variance, real_mean] = moments(at::real(z));
+  const auto [imag_variance, imag_mean] = moments(at::imag(z));
+  const at::Tensor total = real_variance.add(imag_variance);
+  Results results{kRoot ? total.sqrt() : total};
+  if (kWithMean) results.push_back(at::complex(real_mean, imag_mean));
+  return results;
+}
+
+// As with real values, only an unrolled product has a fixed order: (self, dim, keepdim, dtype)
+Results short_product(Arguments args) {
+  const at::Tensor& z = args[0].toTensor();
+  const auto over = Over::parse(z, args[1]);
+  if (!over || over->count < 2 || over->count > kMaxUnrolledExtent || !args[3].isNone() ||
+      !uses_own_arithmetic(z.numel() >= kLargeComplexProduct))
+    return {};
+  const int64_t dim = over->dims.front();
+  // Eager starts from 1, which turns the other part of an infinity into NaN.
+  at::Tensor product = z.narrow(dim, 0, 1).mul(1);
+  for (int64_t at = 1; at < over->count; ++at) product = product.mul(z.narrow(dim, at, 1));
+  return {contiguous(args[2].toBool() ? product : product.squeeze(dim))};
+}
+
+// (self) and (self, dim, keepdim)
+template <bool kAll>
+Results truth(Arguments args) {
+  const at::Tensor& z = args[0].toTensor();
+  const bool whole = args.size() == 1;
+  const auto over = Over::parse(z, whole ? c10::IValue() : args[1]);
+  // An empty list means no dimension.
+  if (!over || (!whole && args[1].isList() && args[1].toListRef().empty())) return {};
+  const at::Tensor truths = z.to(c10::kBool);
+  const at::IntArrayRef dims(over->dims);
+  const bool keep = !whole && args[2].toBool();
+  return {kAll ? truths.all(dims, keep) : truths.any(dims, keep)};
 }
 
 bool takes_complex(const Call& call) { return call.tensor(0).is_complex(); }
 
-void extend_to_complex(Handler& handler, Decomposition decomposition, const Handler& otherwise) {
-  handler.divert(takes_complex, [=](const Call& call) {
-    const at::Tensor& z = call.tensor(0);
-    const bool large =
-        is_traceable(z, Numbers::kAny) && uses_own_arithmetic(z.numel() >= kLargeStatistic);
-    return (large && run_decomposed(call, decomposition)) || (otherwise && otherwise(call));
-  });
-}
+bool lacks_freedom(Arguments args) { return !(degrees_of_freedom(args) > 0); }
+// It may convert its input to a real dtype.
+bool counts_nonzeros(Arguments args) { return args[1].toScalar().equal(0); }
+
+struct ComplexReduction {
+  const char* name;
+  Decomposition decomposition;
+  bool (*may_warn)(Arguments) = nullptr;
+};
+
+constexpr auto kComplexReductions = std::to_array<ComplexReduction>({
+    {"sum", total_of_parts<false>},
+    {"sum.dim_IntList", total_of_parts<false>},
+    {"mean", total_of_parts<true>},
+    {"mean.dim", total_of_parts<true>},
+    {"linalg_vector_norm", norm_of_moduli, counts_nonzeros},
+    {"var.correction", variance_of_parts<false, false>, lacks_freedom},
+    {"std.correction", variance_of_parts<true, false>, lacks_freedom},
+    {"var_mean.correction", variance_of_parts<false, true>, lacks_freedom},
+    {"std_mean.correction", variance_of_parts<true, true>, lacks_freedom},
+    {"prod.dim_int", short_product},
+    {"logsumexp", logsumexp},
+    {"count_nonzero", count_nonzero},
+    {"count_nonzero.dim_IntList", count_nonzero},
+    {"any", truth<false>},
+    {"any.dim", truth<false>},
+    {"any.dims", truth<false>},
+    {"all", truth<true>},
+    {"all.dim", truth<true>},
+    {"all.dims", truth<true>},
+});
 
 }  // namespace
 
@@ -98,18 +157,19 @@ void add_complex_rewrites(Handlers& handlers) {
   handlers["clone"] = record_conjugate_clone;
   handlers["clone"].also_takes = is_conjugate_view;
   const Handler whole = library_call();
-  for (const char* name : {"sum", "sum.dim_IntList"})
-    extend_to_complex(handlers.at(name), total_of_parts<false>, whole);
-  for (const char* name : {"mean", "mean.dim"})
-    extend_to_complex(handlers.at(name), total_of_parts<true>, whole);
-  extend_to_complex(handlers.at("linalg_vector_norm"), norm_of_moduli, [whole](const Call& call) {
-    return !call.args[1].toScalar().equal(0) && whole(call);  // That order can warn.
-  });
-  // These may warn about their degrees of freedom.
-  extend_to_complex(handlers.at("var.correction"), variance_of_parts<false>, {});
-  extend_to_complex(handlers.at("std.correction"), variance_of_parts<true>, {});
-  for (const char* name : {"prod", "prod.dim_int", "logsumexp", "any", "any.dim", "all", "all.dim"})
-    handlers.at(name).divert(takes_complex, whole);
+  for (const ComplexReduction& reduction : kComplexReductions) {
+    handlers.at(reduction.name).divert(takes_complex, [&reduction, whole](const Call& call) {
+      if (reduction.may_warn != nullptr && reduction.may_warn(call.args)) return false;
+      const at::Tensor& z = call.tensor(0);
+      const bool large =
+          is_traceable(z, Numbers::kAny) && uses_own_arithmetic(z.numel() >= kLargeStatistic);
+      return (large && run_decomposed(call, reduction.decomposition)) || whole(call);
+    });
+  }
+  handlers.at("prod").divert(takes_complex, whole);
+  // Of real values, it is `dot`.
+  handlers["vdot"] = {run_captured, at_least<kLargeDotProduct>};
+  handlers["vdot"].divert(takes_complex, whole);
 }
 
 }  // namespace torchy

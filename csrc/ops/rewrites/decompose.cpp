@@ -87,7 +87,9 @@ Handler decomposed(Decomposition decomposition, Handler::SizeTest is_large) {
 
 Handler decomposed(Decomposition decomposition, std::function<bool(const Call&)> is_large,
                    Handler::SizeTest may_be_large) {
-  const auto record = [decomposition, is_large = std::move(is_large)](const Call& call) {
+  const auto record = [decomposition, is_large = std::move(is_large),
+                       whole = library_call()](const Call& call) {
+    if (call.tensor(0).is_complex()) return whole(call);
     const bool parts = uses_own_arithmetic(is_large(call));
     return parts ? record_parts(call, decomposition) : record_whole(call, decomposition);
   };

@@ -28,7 +28,7 @@ bool at_least(const Operands& operands) {
   return operands.most_elements() >= kElements;
 }
 
-// A handler that decomposes large calls, and defers the others whole.
+// A handler that decomposes large calls on real values, and defers the others whole.
 Handler decomposed(Decomposition decomposition, Handler::SizeTest is_large);
 // For a test that needs more than the operands. `may_be_large` must pass whatever it passes.
 Handler decomposed(Decomposition decomposition, std::function<bool(const Call&)> is_large,
@@ -46,10 +46,16 @@ bool defer_masked_write(const at::Tensor& target, const at::Tensor& mask, const 
 at::Tensor leading_mask(const at::Tensor& self, const c10::IValue& indices);
 // `x[mask] = number`: (self, indices, values, ...)
 Results put_by_mask(Arguments args);
-// `x[mask] = values`: the same.
+// `x[mask] = values`: the same arguments.
 bool record_assignment_by_mask(const Call& call);
 // `x[mask]`: (self, indices)
 bool record_indexing_by_mask(const Call& call);
+
+// These take complex values too: (self, dim, keepdim) and (self, dim).
+Results logsumexp(Arguments args);
+Results count_nonzero(Arguments args);
+// Of a variance, which warns unless they are positive: (self, dim, correction, ...)
+double degrees_of_freedom(Arguments args);
 
 // Whether the first few arguments lie in [0, 1]. This computes the call's arguments.
 bool hold_probabilities(const Call& call, size_t arguments);

@@ -40,32 +40,32 @@ Results softmax_backward(Arguments args) {
 }
 
 template <int64_t kElements>
-bool reaches(int64_t elements) {
+bool reaches(int64_t elements, int64_t /*row*/) {
   return elements >= kElements;
 }
 
-// For an op like softmax, whose dimension is argument `dim`.
-template <bool (*kIsLarge)(int64_t elements)>
+// For an op like softmax, whose dimension is argument `dim`. `row` is 0 unless that is the last.
+template <bool (*kIsLarge)(int64_t elements, int64_t row)>
 Handler along_rows(Decomposition decomposition, size_t dim) {
-  const auto is_large_along_last = [](const Operands& operands) {
-    const c10::IntArrayRef sizes = operands.tensors.front().impl->sizes();
-    const bool is_short = !sizes.empty() && sizes.back() < kShortRow;
-    const int64_t elements = operands.most_elements();
-    return is_short ? elements >= kLargeInShortRows : kIsLarge(elements);
-  };
   const auto is_large = [=](const Call& call) {
+    const Tensor& x = call.tensor(0);
     const int64_t along = call.args[dim].toInt();
-    const bool last = along == -1 || along == call.tensor(0).dim() - 1;
-    return last ? is_large_along_last({call.op, call.args}) : kIsLarge(call.tensor(0).numel());
+    if (x.dim() == 0 || (along != -1 && along != x.dim() - 1)) return kIsLarge(x.numel(), 0);
+    const int64_t row = x.size(-1);
+    return row < kShortRow ? x.numel() >= kLargeInShortRows : kIsLarge(x.numel(), row);
   };
-  return decomposed(decomposition, is_large, is_large_along_last);
+  return decomposed(decomposition, is_large, [](const Operands& operands) {
+    const c10::TensorImpl& x = *operands.tensors.front().impl;
+    return kIsLarge(x.numel(), 0) ||
+           (x.numel() >= kLargeInShortRows && x.sizes().back() < kShortRow);
+  });
 }
 
 }  // namespace
 
 void add_softmax_decompositions(Handlers& handlers) {
   handlers["_softmax"] = along_rows<reaches<kLargeSoftmax>>(softmax<false>, 1);
-  handlers["_log_softmax"] = along_rows<reaches<kLargeLogSoftmax>>(softmax<true>, 1);
+  handlers["_log_softmax"] = along_rows<is_large_log_softmax>(softmax<true>, 1);
   handlers["_softmax_backward_data"] =
       along_rows<is_large_softmax_gradient>(softmax_backward<false>, 2);
   handlers["_log_softmax_backward_data"] =

@@ -1,5 +1,6 @@
 // Means, variances, norms and the like, in terms of the reductions that kernels know.
 #include <ATen/ops/arange.h>
+#include <ATen/ops/real.h>
 
 #include <cmath>
 
@@ -32,12 +33,8 @@ template <bool kRoot, bool kWithMean>
 Results variance(Arguments args) {
   const Tensor& x = args[0].toTensor();
   const auto over = Over::parse(x, args[1]);
-  if (!over || !x.is_floating_point() ||
-      !(args[2].isNone() || args[2].isInt() || args[2].isDouble()))
-    return {};
-  const double freedom =
-      static_cast<double>(over->count) - (args[2].isNone() ? 1 : args[2].toScalar().toDouble());
-  if (!(freedom > 0)) return {};
+  const double freedom = degrees_of_freedom(args);
+  if (!over || !x.is_floating_point() || !(freedom > 0)) return {};
   const bool keep = args[3].toBool();
   const auto shaped = [&](const Tensor& kept) {
     return finished(keep ? kept : kept.squeeze(over->dims), x.scalar_type());
@@ -70,7 +67,7 @@ Results vector_norm(Arguments args) {
 template <bool kLargest>
 Results extreme_and_index(Arguments args) {
   const Tensor& x = args[0].toTensor();
-  if (!Over::parse(x, args[1]) || x.scalar_type() == c10::kBool || x.is_complex()) return {};
+  if (!Over::parse(x, args[1]) || x.scalar_type() == c10::kBool) return {};
   const int64_t dim = args[1].toInt();
   const bool keep = args[2].toBool();
   const Tensor value = first_extreme(x, dim, keep, kLargest);
@@ -82,31 +79,12 @@ Results extreme_and_index(Arguments args) {
 Results aminmax(Arguments args) {
   const Tensor& x = args[0].toTensor();
   const auto over = Over::parse(x, args[1]);
-  if (!over || x.is_complex()) return {};
+  if (!over) return {};
   const bool keep = args[2].toBool();
   if (args[1].isNone()) return {x.amin(over->dims, keep), x.amax(over->dims, keep)};
   const Tensor lowest = first_extreme(x, args[1].toInt(), keep, /*largest=*/false);
   const Tensor highest = first_extreme(x, args[1].toInt(), keep, /*largest=*/true);
   return lowest.defined() && highest.defined() ? Results{lowest, highest} : Results();
-}
-
-// (self, dim, keepdim)
-Results logsumexp(Arguments args) {
-  const Tensor& x = args[0].toTensor();
-  const auto over = Over::parse(x, args[1]);
-  if (!over || !is_wide_float(x) || args[1].toListRef().empty()) return {};
-  const Tensor largest = x.amax(over->dims, /*keepdim=*/true);
-  const Tensor shift = largest.masked_fill(largest.abs().eq(INFINITY), 0);
-  const Tensor result = x.sub(shift).exp().sum(over->dims, /*keepdim=*/true).log().add(shift);
-  return {contiguous(args[2].toBool() ? result : result.squeeze(over->dims))};
-}
-
-// (self, dim)
-Results count_nonzero(Arguments args) {
-  const Tensor& x = args[0].toTensor();
-  const auto over = Over::parse(x, args[1]);
-  if (!over) return {};
-  return {x.to(c10::kBool).sum(over->dims)};
 }
 
 // (self, dim, keepdim, dtype)
@@ -149,6 +127,30 @@ Results triangle(Arguments args) {
 }
 
 }  // namespace
+
+Results logsumexp(Arguments args) {
+  const Tensor& x = args[0].toTensor();
+  const auto over = Over::parse(x, args[1]);
+  const Tensor real = at::real(x);
+  if (!over || !is_wide_float(real) || args[1].toListRef().empty()) return {};
+  const Tensor largest = real.amax(over->dims, /*keepdim=*/true);
+  const Tensor shift = largest.masked_fill(largest.abs().eq(INFINITY), 0);
+  const Tensor result = x.sub(shift).exp().sum(over->dims, /*keepdim=*/true).log().add(shift);
+  return {contiguous(args[2].toBool() ? result : result.squeeze(over->dims))};
+}
+
+Results count_nonzero(Arguments args) {
+  const Tensor& x = args[0].toTensor();
+  const auto over = Over::parse(x, args[1]);
+  if (!over) return {};
+  return {x.to(c10::kBool).sum(over->dims)};
+}
+
+double degrees_of_freedom(Arguments args) {
+  const auto over = Over::parse(args[0].toTensor(), args[1]);
+  if (!over || !(args[2].isNone() || args[2].isInt() || args[2].isDouble())) return 0;
+  return static_cast<double>(over->count) - (args[2].isNone() ? 1 : args[2].toScalar().toDouble());
+}
 
 void add_statistics_decompositions(Handlers& handlers) {
   for (const auto& [name, decomposition] : std::to_array<std::pair<const char*, Decomposition>>({

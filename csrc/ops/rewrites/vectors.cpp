@@ -46,7 +46,7 @@ Results cross_product(Arguments args) {
 
 void add_vector_decompositions(Handlers& handlers) {
   handlers["dot"] = decomposed(dot, at_least<kLargeDotProduct>);
-  handlers["mv"] = decomposed(matrix_times_vector, at_least<kLargeDotProduct>);
+  handlers["mv"] = decomposed(matrix_times_vector, at_least<kLargeMatrixTimesVector>);
   handlers["linalg_cross"] = decomposed(cross_product, at_least<kLargeStatistic>);
 }
 

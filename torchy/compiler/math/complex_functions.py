@@ -32,7 +32,13 @@ def exp(z: Complex) -> Complex:
     no_angle = ~is_finite(z.imag)
     vanishes = no_angle & z.real.eq(-math.inf)
     real = select(vanishes, 0, select(no_angle & z.real.eq(math.inf), math.inf, real))
-    return Complex(real, select(vanishes, 0, select(z.imag.eq(0), z.imag, imag)))
+    return Complex(real, select(vanishes | z.imag.eq(0), copysign(imag.like(0), z.imag), imag))
+
+
+def expm1(z: Complex) -> Complex:
+    half = trigonometry.sin(z.imag * 0.5)
+    real = fma(exponential.expm1(z.real), trigonometry.cos(z.imag), half * half * -2)
+    return Complex(real, exponential.exp(z.real) * trigonometry.sin(z.imag))
 
 
 def _scaled_modulus(z: Complex) -> tuple[Value, Value]:
@@ -100,12 +106,12 @@ def tanh(z: Complex) -> Complex:
     return Complex(copysign(real, z.real), select(flat, copysign(imag.like(0), z.imag), imag))
 
 
-def _swapped(z: Complex) -> Complex:
+def swapped(z: Complex) -> Complex:
     return Complex(z.imag, z.real)
 
 
 def sin(z: Complex) -> Complex:
-    return _swapped(sinh(_swapped(z)))
+    return swapped(sinh(swapped(z)))
 
 
 def cos(z: Complex) -> Complex:
@@ -113,7 +119,7 @@ def cos(z: Complex) -> Complex:
 
 
 def tan(z: Complex) -> Complex:
-    return _swapped(tanh(_swapped(z)))
+    return swapped(tanh(swapped(z)))
 
 
 def sgn(z: Complex) -> Complex:

@@ -22,7 +22,7 @@ class Pointwise:
     loops_differ: whether eager's own two loops differ on some floats. A replay would then differ
         from a kernel, so the runtime treats the op as inexact.
     dtypes: the compute dtypes it supports: bool, integer, half types, float32 and float64. An
-        entry for complex ones stands apart, and takes only its baked values of a Scalar.
+        entry for complex ones stands apart, and is exact only with its baked values of a Scalar.
     compute: "result" computes in the result's dtype, "common" in the operands' promoted dtype.
     layout: the result's strides: "iterator" (TensorIterator's rule over the tensors in `order`,
         or else in schema order), "preserve" (as `empty_like` of the first) or "contiguous".

@@ -58,7 +58,7 @@ def _masked_fill(compute: str, x: Value, mask: Value, value: Value) -> Value:
     return _where(compute, mask, value, x)
 
 
-def _nan_to_num(x: Value, nan: float | None, high: float | None, low: float | None) -> Value:
+def nan_to_num(x: Value, nan: float | None, high: float | None, low: float | None) -> Value:
     if not x.is_float:
         return x
     largest = _LARGEST[x.dtype]
@@ -90,6 +90,6 @@ OPS = {
     "clamp.Tensor": Pointwise(stepwise(_clamp_between_tensors), 6, dtypes="ihf", loops_differ=True),
     "clamp_min.Tensor": Pointwise(stepwise(maximum), 3, loops_differ=True),
     "clamp_max.Tensor": Pointwise(stepwise(minimum), 3, loops_differ=True),
-    "nan_to_num": Pointwise(stepwise(_nan_to_num), 6, layout="preserve"),
+    "nan_to_num": Pointwise(stepwise(nan_to_num), 6, layout="preserve"),
     "heaviside": Pointwise(stepwise(_heaviside), 4),
 }
