@@ -69,6 +69,10 @@ def masked_assignment(x: torch.Tensor, mask: torch.Tensor) -> Call:
     return torch.Tensor.index_put_, x, (mask,), x[mask]
 
 
+def photo_filter(x: torch.Tensor) -> Call:
+    return F.conv2d, x, torch.rand(3, 1, 3, 3), None, 1, 1, 1, 3
+
+
 def resize(x: torch.Tensor, factor: float, mode: str, antialias: bool = False) -> Call:
     return F.interpolate, x, None, factor, mode, None, None, antialias
 
@@ -135,6 +139,11 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "max_pool": lambda n: (F.max_pool2d, images(n), 2),
     "pointwise_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(32, 32, 1, 1)),
     "narrow_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(8, 32, 1, 1)),
+    "photo_filter": lambda n: photo_filter(images(n, 3, 128, last=True)),
+    "photo_reflection": lambda n: (
+        lambda x: F.pad(x + 1, (2, 2, 2, 2), "reflect"),
+        images(n, 3, 128, last=True),
+    ),
     "reflection": lambda n: (F.pad, images(n), (1, 1, 1, 1), "reflect"),
     "reflection_1d": lambda n: (F.pad, rows(n, 1024), (8, 8), "reflect"),
     "nearest_up": lambda n: resize(images(n // 4, 4, 128), 2, "nearest"),
@@ -157,6 +166,9 @@ CALLS: dict[str, Callable[[int], Call]] = {
         picks(256, 256),
         rows(n, 256),
     ),
+    "masked_columns": lambda n: (lambda x, m: x[:, m], rows(n, n // 2), torch.rand(n // 2) < 0.9),
+    "sort_sorted_rows": lambda n: (torch.sort, rows(n, 32).sort().values),
+    "sort_short_rows": lambda n: (torch.sort, rows(n, 128)),
     "bucketize": lambda n: (torch.bucketize, torch.rand(n), torch.linspace(0, 1, 10)),
     "cumsum": lambda n: (torch.cumsum, rows(n, 256), 1),
 }

@@ -118,6 +118,10 @@ constexpr bool is_large_recurrence(int64_t steps, int64_t batch, int64_t weights
 }
 // A filter with few channels, by the elements of its input.
 constexpr int64_t kLargeFilter = 4096;
+// In channels-last it costs two copies, which are quick for a few channels.
+constexpr bool is_large_interleaved_filter(int64_t elements, int64_t channels, int64_t taps) {
+  return elements >= 32768 && channels <= 4 && taps > 1;
+}
 // embedding_bag, by the elements of the rows that it picks.
 constexpr int64_t kLargeBag = 131072;
 // A sparse embedding's gradient.

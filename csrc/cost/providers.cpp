@@ -139,9 +139,11 @@ bool is_large_resizing(const Resizing& resizing) {
 }
 
 // ATen makes one pass where the pieces make nine, which must spare a convolution its change of
-// layout, or the stencil on a large field a trip through memory.
-bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout) {
-  return (behind_relayout && channels >= kChannelsToFillLanes) ||
+// layout, or the stencil on a large field a trip through memory. But it copies a photograph pixel
+// by pixel.
+bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout, bool channels_last) {
+  return (channels_last && channels <= kMaxUnrolledExtent && elements >= 1 << 17) ||
+         (behind_relayout && channels >= kChannelsToFillLanes) ||
          (channels < 3 && elements >= 1 << 19);
 }
 

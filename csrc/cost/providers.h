@@ -70,6 +70,6 @@ bool is_large_resizing(const Resizing& resizing);
 bool scatters_faster(int dim, int64_t row_length, double elements);
 
 // Whether reflection or replication of pending images is written as copies of slices, which fuse.
-bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout);
+bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout, bool channels_last);
 
 }  // namespace torchy

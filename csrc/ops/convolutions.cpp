@@ -164,10 +164,21 @@ std::optional<PaddedImage> unpadded(const Operand& padded) {
   return found;
 }
 
+// For a node that has its input, in the layout that the routine works in.
+at::Tensor finish_convolution(std::unique_ptr<Node> node, const Call& call, const Routine& routine,
+                              const Layout& computed, const Layout& eager) {
+  node->eager_strides = false;
+  add_input(*node, kWeight, read(call.tensor(kWeight)));
+  if (const auto bias = bias_of(call)) add_input(*node, kBias, read(*bias));
+  node->outputs.push_back(new_output(computed, eager.nbytes()));
+  assign_routine(*node, &routine);
+  const Operand result = append(std::move(node), &call.op)->outputs.front();
+  return tensor_for(with_strides(result, eager), eager);
+}
+
 at::Tensor append_own_convolution(const Call& call, const Layout& eager,
                                   const ConvolutionShape& shape) {
   auto node = node_for(call, NodeKind::kLibrary);
-  node->eager_strides = false;
   Operand input = channels_last(call.tensor(kInput));
 
   if (auto padded = eager.rank() == 4 && !shape.transposed ? unpadded(input) : std::nullopt) {
@@ -178,18 +189,38 @@ at::Tensor append_own_convolution(const Call& call, const Layout& eager,
     ++counters().rewrites["padding_into_convolution"];
   }
   add_input(*node, kInput, std::move(input));
-  add_input(*node, kWeight, read(call.tensor(kWeight)));
-  if (const auto bias = bias_of(call)) add_input(*node, kBias, read(*bias));
-  node->outputs.push_back(
-      new_output(channels_last_layout(eager.dtype, eager.sizes), eager.nbytes()));
-  assign_routine(*node, &cpu::kConvolution);
-  const Operand result = append(std::move(node), &call.op)->outputs.front();
-  return tensor_for(with_strides(result, eager), eager);
+  return finish_convolution(std::move(node), call, cpu::kConvolution,
+                            channels_last_layout(eager.dtype, eager.sizes), eager);
 }
 
 bool suits_filter(const Call& call) {
   return may_use(cpu::kFilter, call) &&
          uses_own_arithmetic(call.tensor(kInput).numel() >= kLargeFilter);
+}
+
+// Photographs come with their few channels last. They are worth taking apart for the routine.
+bool suits_filter_in_planes(const Call& call) {
+  const at::Tensor& input = call.tensor(kInput);
+  const at::Tensor& weight = call.tensor(kWeight);
+  const bool depthwise = weight.size(1) == 1 && weight.size(0) == input.size(1);
+  if (!depthwise ||
+      !is_large_interleaved_filter(input.numel(), input.size(1), weight.numel() / weight.size(0)) ||
+      !uses_own_arithmetic(true))
+    return false;
+  std::vector<c10::IValue> planar(call.args.begin(), call.args.end());
+  for (const Argument argument : {kInput, kWeight}) {
+    const Layout dense = Layout::contiguous(c10::kFloat, call.tensor(argument).sizes());
+    planar[argument] = borrow(nullptr, dense.nbytes(), dense);
+  }
+  return may_use(cpu::kFilter, {call.op, planar, call.results});
+}
+
+at::Tensor append_filter_in_planes(const Call& call, const Layout& eager) {
+  auto node = node_for(call, NodeKind::kLibrary);
+  const at::Tensor& input = call.tensor(kInput);
+  add_input(*node, kInput, laid_out(input, Layout::contiguous(c10::kFloat, input.sizes())));
+  return finish_convolution(std::move(node), call, cpu::kFilter,
+                            Layout::contiguous(eager.dtype, eager.sizes), eager);
 }
 
 bool suits_routine(const Call& call, const Layout& result) {
@@ -235,8 +266,11 @@ bool record_convolution(const Call& call) {
     filters = single && suits_filter(call);
     if (layout) {
       if (filters) return call.finish(append_library_call(call, *layout, &cpu::kFilter));
-      if (!(single || widens_convolution(dtype)) || !suits_routine(call, *layout))
-        return call.finish(append_library_call(call, *layout));
+      if (!(single || widens_convolution(dtype)) || !suits_routine(call, *layout)) {
+        return single && suits_filter_in_planes(call)
+                   ? call.finish(append_filter_in_planes(call, *layout))
+                   : call.finish(append_library_call(call, *layout));
+      }
       if (single && stays_planar(call, *layout))
         return call.finish(append_library_call(call, *layout, &cpu::kPlanarConvolution));
       if (single) return call.finish(append_own_convolution(call, *layout, *shape));

@@ -308,8 +308,11 @@ Layout channels_last_layout(c10::ScalarType dtype, c10::IntArrayRef sizes) {
 }
 
 Operand channels_last(const at::Tensor& tensor) {
+  return laid_out(tensor, channels_last_layout(tensor.scalar_type(), tensor.sizes()));
+}
+
+Operand laid_out(const at::Tensor& tensor, Layout layout) {
   Operand source = read_best(tensor);
-  Layout layout = channels_last_layout(source.layout.dtype, source.layout.sizes);
   layout.offset = source.layout.offset;
   if (source.layout.same_elements(layout)) return {source.value, std::move(layout)};
   layout.offset = 0;

@@ -28,7 +28,9 @@ bool may_use(const Routine& routine, const Call& call);
 // Has the routine compute a library node whose outputs are set.
 void assign_routine(Node& node, const Routine* routine);
 
-// A batch of images, of any rank, dense and channels-last. Copies them if they are not.
+// The elements in this dense layout. Copies them if they are not.
+Operand laid_out(const at::Tensor& tensor, Layout layout);
+// The same for a batch of images, of any rank, in channels-last.
 Operand channels_last(const at::Tensor& tensor);
 Layout channels_last_layout(c10::ScalarType dtype, c10::IntArrayRef sizes);
 

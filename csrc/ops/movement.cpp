@@ -221,7 +221,8 @@ bool record_edge_pad(const Call& call, int padded_dims, bool reflects) {
   if (settings().backend != Backend::kJit && padded_dims > 1) {
     const auto [pending, behind_relayout] = origin_of(input);
     if (!pending) return false;
-    if (!pads_in_pieces(input.size(-1 - padded_dims), input.numel(), behind_relayout))
+    if (!pads_in_pieces(input.size(-1 - padded_dims), input.numel(), behind_relayout,
+                        format != c10::MemoryFormat::Contiguous))
       return record_learnt_call(call, run_now);
   }
   const Recording recording;

@@ -12,6 +12,8 @@ SELECTIONS = {
     "rows": lambda x, keep: x[keep(x[..., 0]).contiguous()],
     "column": lambda x, keep: x.view(-1, 1)[keep(x).view(-1, 1)],
     "flat": lambda x, keep: x.view(-1)[keep(x).view(-1)],
+    "columns": lambda x, keep: x.view(3, -1)[:, keep(x[..., 0]).reshape(-1)],
+    "inner rows": lambda x, keep: x.view(1, -1, 3)[:, keep(x[..., 0]).reshape(-1)],
     "masked_select": lambda x, keep: x.masked_select(keep(x)),
     "nonzero": lambda x, keep: keep(x).nonzero(),
     "flat nonzero": lambda x, keep: keep(x).view(-1).nonzero(),

@@ -91,6 +91,21 @@ def test_filters_with_few_channels(image, weight, options, auto):
     assert counter("rewrites")["filter"] == 1
 
 
+@needs_routines
+@pytest.mark.parametrize("taps", [(1, 7), (5, 1), (3, 3)])
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_a_photograph_is_filtered_in_planes(channels, taps, auto):
+    def program():
+        photo = whole(2, 150, 161, channels).permute(0, 3, 1, 2)
+        padded = F.pad(photo + 1, (3, 3, 2, 2), "reflect")
+        weight = whole(channels, 1, *taps, seed=1)
+        once = F.conv2d(padded, weight, whole(channels), groups=channels)
+        return padded, once + 0.0, F.pad(once, (1, 0, 0, 2), "replicate") + 0.0
+
+    assert_like_eager(program, auto, exact=True)
+    assert counter("rewrites")["filter"] == 1
+
+
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
 def test_one_image_is_sampled_with_eagers_bits(mode, auto):
     def program():

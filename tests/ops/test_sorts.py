@@ -9,6 +9,10 @@ OPS = {
     "sort": lambda x, down: x.sort(descending=down),
     "stable": lambda x, down: x.sort(descending=down, stable=True),
     "values": lambda x, down: x.sort(descending=down).values,
+    "short rows": lambda x, down: [x.view(-1, n).sort(descending=down) for n in (32, 45, 96, 225)],
+    "short and stable": lambda x, down: x.view(-1, 75)[:-3].sort(descending=down, stable=True),
+    "short values": lambda x, down: x.view(-1, 32).sort(descending=down).values,
+    "short and sorted": lambda x, down: x.view(-1, 40).sort().values.sort(descending=down),
     "argsort": lambda x, down: x.argsort(descending=down),
     "column": lambda x, down: x.view(-1, 3)[:, 1].sort(descending=down),
     "top 1": lambda x, down: x.topk(1, largest=down),
@@ -44,7 +48,11 @@ def test_ranks_are_eagers(op, dtype, down, jit):
 
     for _ in range(2):  # The first call of a shape is ATen's.
         assert_like_eager(program, jit, exact=True)
-    assert counter("rewrites")["sort"] >= 1
+    by_network = op in [OPS[name] for name in OPS if name.startswith("short")]
+    if not by_network or (
+        dtype.itemsize == 4 and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    ):
+        assert counter("rewrites")["sort"] >= 1
 
 
 def test_flushed_denormals_tie_as_in_eager(jit):

@@ -5,6 +5,7 @@
 
 #include "cpu/microkernels/depthwise.h"
 #include "cpu/microkernels/maximum.h"
+#include "cpu/microkernels/network.h"
 #include "cpu/microkernels/norm_gradients.h"
 #include "cpu/microkernels/norms.h"
 #include "cpu/microkernels/pack.h"
@@ -75,6 +76,7 @@ Microkernels instantiate() {
       .winograd_input = &winograd_input<Isa>,
       .winograd_output = &winograd_output<Isa>,
       .search = &search<Isa>,
+      .sort_lanes = &sort_lanes<Isa>,
       .pool = &pool<Isa>,
       .sample_volume = &sample_volume<Isa>,
       .twist = &twist<Isa>,

@@ -248,6 +248,8 @@ struct Microkernels {
   // Each value's place among the boundaries: before equal ones, or else to their right.
   void (*search)(const float* boundaries, int32_t length, bool right, const float* values,
                  int64_t count, int64_t* places);
+  // Sorts the columns of a dense matrix that is one vector wide.
+  void (*sort_lanes)(double* keys, int64_t length);
   void (*pool)(const PoolingWindow& window);
   // Returns false if a point is NaN or beyond kFarthestSample. Its sample is then meaningless.
   bool (*sample_volume)(const Volume& volume, const float* grid, int64_t count, float* out);

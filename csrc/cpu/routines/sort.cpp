@@ -1,5 +1,6 @@
-// sort and topk along contiguous rows, by radix and by insertion. Only ATen's own algorithms say
-// in which order equal elements come, unless the sort is stable, so it gets the rows that have any.
+// sort and topk along contiguous rows, by radix, by a network and by insertion. Only ATen's own
+// algorithms say in which order equal elements come, unless the sort is stable, so it gets the rows
+// that have any.
 #include <ATen/ops/empty.h>
 #include <ATen/ops/sort.h>
 #include <ATen/ops/topk.h>
@@ -13,7 +14,10 @@
 namespace torchy::cpu {
 namespace {
 
-constexpr int64_t kShortestSortedRow = 256;
+constexpr int64_t kShortestRadixRow = 256;
+// A network sorts shorter rows of 32-bit elements, if they are enough to fill its lanes.
+constexpr int64_t kFewestNetworkRows = 32;
+constexpr int64_t kShortestNetworkRow = 32;
 constexpr int64_t kLongestSortedRow = int64_t{1} << 22;  // Bounds a thread's scratch.
 constexpr int64_t kLargestTop = 64;
 // A tie among the first few elements means that nearly every row has one.
@@ -57,7 +61,11 @@ class RowRanker {
   bool rank(int64_t row, T* values, int64_t* indices) {
     row_ = ranking_.input.const_data_ptr<T>() + row * length_;
     // One more shows whether the last place is tied.
-    ranking_.top ? insert_best(length_, *ranking_.top + 1) : sort_by_radix();
+    if (ranking_.top) {
+      insert_best(length_, *ranking_.top + 1);
+    } else {
+      length_ < kShortestRadixRow ? sort_by_network(row) : sort_by_radix();
+    }
     if (has_ties()) return false;
     const int64_t count = ranking_.top.value_or(length_);
     for (int64_t at = 0; at < count; ++at) {
@@ -77,16 +85,17 @@ class RowRanker {
   T element(int64_t index) const { return row_[index * stride_]; }
 
   // Keys ascend as the result does. To ATen, NaN is the largest value, and the zeros are equal.
-  Item item(int64_t index) const {
+  Item item(int64_t index) const { return {key_of(element(index)), static_cast<uint32_t>(index)}; }
+
+  Key key_of(T value) const {
     constexpr Key kSign = Key{1} << (8 * sizeof(Key) - 1);
-    const T value = element(index);
     Key key = std::bit_cast<Key>(value) ^ kSign;
     if constexpr (std::is_floating_point_v<T>) {
       if (key == 0) key = kSign;
       key ^= (Key{0} - Key{key < kSign}) >> 1U;
       if (std::isnan(value)) key = ~Key{0};
     }
-    return {key ^ flip_, static_cast<uint32_t>(index)};
+    return key ^ flip_;
   }
 
   bool has_ties() const {
@@ -133,6 +142,31 @@ class RowRanker {
     }
   }
 
+  // The rows that follow are sorted along with it. A key and its index fit the fraction of a
+  // double, so that equal keys stay in order.
+  void sort_by_network(int64_t row) {
+    constexpr uint64_t kExponent = uint64_t{0x433} << 52U;
+    const int64_t width = host_microkernels()->lanes / 2;
+    items_.resize(length_);
+    if (row >= sorted_rows_.end) {
+      for (int64_t index = 0; index < length_; ++index) items_[index] = item(index);
+      if (std::ranges::is_sorted(items_, {}, &Item::key)) return;
+      sorted_rows_ = {row, std::min(row + width, ranking_.input.numel() / length_)};
+      columns_.resize(length_ * width);
+      for (int64_t lane = 0; lane < sorted_rows_.size(); ++lane) {
+        for (int64_t index = 0; index < length_; ++index) {
+          const uint64_t key = key_of(row_[lane * length_ + index]);
+          columns_[index * width + lane] = std::bit_cast<double>(kExponent | key << 8U | index);
+        }
+      }
+      host_microkernels()->sort_lanes(columns_.data(), length_);
+    }
+    for (int64_t at = 0; at < length_; ++at) {
+      const auto bits = std::bit_cast<uint64_t>(columns_[at * width + row - sorted_rows_.begin]);
+      items_[at] = {static_cast<uint32_t>(bits >> 8U), static_cast<uint8_t>(bits)};
+    }
+  }
+
   const Ranking& ranking_;
   bool wants_indices_;
   int64_t length_;
@@ -141,6 +175,8 @@ class RowRanker {
   const T* row_ = nullptr;
   std::vector<Item> items_;
   std::vector<Item> spare_;
+  Range sorted_rows_{0, 0};
+  std::vector<double> columns_;
 };
 
 // They then tie with zero, on whichever threads ATen uses.
@@ -204,7 +240,11 @@ bool can_sort(Routine::Arguments args) {
   const bool long_integers = input.dim() == 1 && !input.is_floating_point() &&
                              !args.back().toBool() && input.numel() >= 32768;
   const int64_t dim = args[args.size() - 2].toInt();
-  return can_rank(input, dim) && !long_integers && input.size(dim) >= kShortestSortedRow;
+  if (!can_rank(input, dim) || long_integers) return false;
+  return input.size(dim) >= kShortestRadixRow ||
+         (host_microkernels() != nullptr && input.element_size() == 4 &&
+          input.size(dim) >= kShortestNetworkRow &&
+          input.numel() >= kFewestNetworkRows * input.size(dim));
 }
 
 void sort(const Routine::Call& call) {

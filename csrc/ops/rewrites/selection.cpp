@@ -43,6 +43,24 @@ bool record_masked_rows(const Call& call, const Tensor& mask) {
          });
 }
 
+// x[:, mask] and the like: (self, indices)
+bool record_masked_columns(const Call& call) {
+  const Tensor& self = call.tensor(0);
+  const auto list = call.args[1].toListRef();
+  const auto is_given = [](const c10::IValue& index) { return optional_tensor(index).defined(); };
+  if (list.size() < 2 || std::ssize(list) > self.dim() || !is_traceable(self) ||
+      std::ranges::count_if(list, is_given) != 1 || !is_given(list.back()))
+    return false;
+  const Tensor& mask = list.back().toTensor();
+  return mask.sizes() == self.sizes().slice(list.size() - 1, 1) &&
+         record_selection(call, mask, [&](const Tensor& positions) {
+           c10::List<std::optional<Tensor>> indices;
+           indices.resize(list.size() - 1);
+           indices.push_back(positions);
+           return self.index(indices);
+         });
+}
+
 // (self, mask)
 bool record_masked_select(const Call& call) {
   return call.tensor(1).sizes() == call.tensor(0).sizes() &&
@@ -69,11 +87,11 @@ bool record_nonzero(const Call& call) {
 
 bool record_indexing_by_mask(const Call& call) {
   const Tensor mask = leading_mask(call.tensor(0), call.args[1]);
-  return mask.defined() && record_masked_rows(call, mask);
+  return mask.defined() ? record_masked_rows(call, mask) : record_masked_columns(call);
 }
 
-// The rows are distinct, so any order of writing them gives eager's result. It takes a single value
-// for a number, of any dtype.
+// The rows are distinct, so any order of writing them gives eager's result. Eager takes `values`
+// of one element for a number, whatever their dtype, so those are left to it.
 bool record_assignment_by_mask(const Call& call) {
   const Tensor& self = call.tensor(0);
   const Tensor& values = call.tensor(2);

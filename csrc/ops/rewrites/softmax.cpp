@@ -69,7 +69,7 @@ void add_softmax_decompositions(Handlers& handlers) {
   handlers["_softmax_backward_data"] =
       along_rows<is_large_softmax_gradient>(softmax_backward<false>, 2);
   handlers["_log_softmax_backward_data"] =
-      along_rows<reaches<kLargeSoftmax>>(softmax_backward<true>, 2);
+      along_rows<reaches<kLargeLogSoftmax>>(softmax_backward<true>, 2);
 }
 
 }  // namespace torchy
