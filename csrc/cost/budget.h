@@ -33,7 +33,7 @@ class CompileBudget {
   void spend(double time, double estimate);
 
  private:
-  static constexpr double kAllowance = 8e7;
+  static constexpr double kAllowance = 1e8;
 
   double seconds_of_work();
   void add_share_of_run();

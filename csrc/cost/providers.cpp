@@ -75,7 +75,7 @@ bool is_large_layer_norm(int64_t elements, int64_t row) {
          (processor.has_avx512 || (row <= 128 && elements >= 8192 * row));
 }
 
-bool is_large_softmax_gradient(int64_t elements, int64_t /*row*/) {
+bool is_large_softmax_gradient(int64_t elements) {
   return elements >= (processor.has_avx512 ? kLargeSoftmaxGradient : 8 * kLargeSoftmaxGradient);
 }
 

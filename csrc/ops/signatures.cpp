@@ -135,8 +135,9 @@ std::optional<c10::Scalar> SignatureTable::number_in(const c10::IValue& arg, siz
 }
 
 std::optional<size_t> SignatureTable::baked_index(const c10::Scalar& number, size_t index) const {
-  if (number.isComplex() && std::bit_cast<int64_t>(number.toComplexDouble().imag()) != 0)
-    return std::nullopt;
+  // A literal's imaginary part is +0, and an exact op must keep the sign of a zero.
+  const double imaginary = number.isComplex() ? number.toComplexDouble().imag() : 0;
+  if (imaginary != 0 || (rule_.exact && std::signbit(imaginary))) return std::nullopt;
   const std::vector<double>& baked = parameters_[index].baked;
   const auto found = std::ranges::find(baked, number.toDouble());
   return found == baked.end() ? std::nullopt : std::optional<size_t>(found - baked.begin());

@@ -10,7 +10,7 @@ import torchy
 
 pytestmark = needs_routines
 
-SIZES = [(6, 19, 33, 37), (1, 16, 71, 67), (30, 48, 14, 14), (3, 16, 3001), (5, 40, 7, 7, 7)]
+SIZES = [(6, 19, 33, 37), (1, 16, 101, 97), (30, 48, 14, 14), (3, 16, 3001), (11, 40, 7, 7, 7)]
 
 
 def gradients(x, weight, slopes, wanted=(True, True, True)):

@@ -131,7 +131,7 @@ def other_entries():
     binary = [torch.pow, torch.logaddexp, torch.logical_and, torch.logical_or, torch.logical_xor]
     gradients = [aten.sigmoid_backward, aten.tanh_backward, aten.silu_backward]
     yield from ((f.__name__, f) for f in binary + gradients)
-    for number in (0, 1, -1, -2, 0.5, -0.5, 2.5, 1j, 0j, 2 + 0j):
+    for number in (0, 1, -1, -2, 0.5, -0.5, 2.5, 1j, 0j, -0j, 2 + 0j, complex(2, -0.0)):
         yield f"to the {number}", lambda a, _, number=number: a**number
         yield f"{number} to the", lambda a, _, number=number: number**a
     yield "addcmul", lambda a, b: a.addcmul(a, b)
@@ -157,7 +157,7 @@ def test_a_formula_compiles_and_follows_eagers_through_special_values(op, dtype,
 REDUCTIONS = {
     "moments": lambda z: [*torch.var_mean(z, 1), *torch.std_mean(z, correction=0.5, keepdim=True)],
     "norms": lambda z: [torch.linalg.vector_norm(z, order, 0) for order in (math.inf, -math.inf)],
-    "product": lambda z: [z.view(-1, 4).prod(1), z.view(2, -1).prod(0, keepdim=True)],
+    "product": lambda z: [z.view(-1, 4).prod(1), z.view(-1, 2).T.prod(0, keepdim=True)],
     "logsumexp": lambda z: z.real.abs().add(z / 9).logsumexp(1),
     "truths": lambda z: [z.any(), z.all(0), z.any((0, 1), True), z.count_nonzero(1)],
 }
@@ -171,6 +171,15 @@ def test_a_large_reduction_compiles(name, dtype, jit):
     assert_like_eager(lambda: REDUCTIONS[name](z), jit)
     assert counter("kernel_launches") > 0
     assert not left_to_aten()
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_a_short_product_lies_on_eagers_side_of_the_cut(dim, backend):
+    def program():
+        factors = torch.tensor([2, -2], dtype=torch.complex64).conj_physical().expand(65536, 2)
+        return factors.movedim(1, dim).contiguous().prod(dim).sqrt()
+
+    assert_like_eager(program, backend)
 
 
 def test_a_variance_without_freedom_warns_every_time(backend):

@@ -8,7 +8,7 @@ from support.values import rand
 
 import torchy
 
-ROWS, CLASSES = 2600, 101
+ROWS, CLASSES = 2600, 131
 
 
 def targets(high=CLASSES):

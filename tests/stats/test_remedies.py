@@ -157,7 +157,7 @@ def test_findings_are_the_large_costs_that_have_a_remedy(timed):
 
 
 def test_time_in_indexing_by_a_mask_points_to_where(auto):
-    x = torch.randn(2, 1 << 16)
+    x = torch.randn(2, 1 << 12)
     with torchy.stats.record() as recording:
         x[:, x[0] < 0].data_ptr()
     snapshot = recording.snapshot()

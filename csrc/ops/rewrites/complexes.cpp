@@ -97,6 +97,8 @@ Results short_product(Arguments args) {
       !uses_own_arithmetic(z.numel() >= kLargeComplexProduct))
     return {};
   const int64_t dim = over->dims.front();
+  // Down columns, eager's two loops differ in their zeros and infinities.
+  if (z.stride(dim) != 1) return {};
   // Eager starts from 1, which turns the other part of an infinity into NaN.
   at::Tensor product = z.narrow(dim, 0, 1).mul(1);
   for (int64_t at = 1; at < over->count; ++at) product = product.mul(z.narrow(dim, at, 1));

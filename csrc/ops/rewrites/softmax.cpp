@@ -44,6 +44,10 @@ bool reaches(int64_t elements, int64_t /*row*/) {
   return elements >= kElements;
 }
 
+bool repays_softmax_gradient(int64_t elements, int64_t /*row*/) {
+  return is_large_softmax_gradient(elements);
+}
+
 // For an op like softmax, whose dimension is argument `dim`. `row` is 0 unless that is the last.
 template <bool (*kIsLarge)(int64_t elements, int64_t row)>
 Handler along_rows(Decomposition decomposition, size_t dim) {
@@ -67,7 +71,7 @@ void add_softmax_decompositions(Handlers& handlers) {
   handlers["_softmax"] = along_rows<reaches<kLargeSoftmax>>(softmax<false>, 1);
   handlers["_log_softmax"] = along_rows<is_large_log_softmax>(softmax<true>, 1);
   handlers["_softmax_backward_data"] =
-      along_rows<is_large_softmax_gradient>(softmax_backward<false>, 2);
+      along_rows<repays_softmax_gradient>(softmax_backward<false>, 2);
   handlers["_log_softmax_backward_data"] =
       along_rows<reaches<kLargeLogSoftmax>>(softmax_backward<true>, 2);
 }

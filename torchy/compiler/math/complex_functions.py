@@ -4,6 +4,19 @@ import math
 
 from torchy.compiler.complexes import Complex
 from torchy.compiler.math import exponential, logarithm, trigonometry
+from torchy.compiler.math.complex_arithmetic import (
+    choose,
+    div,
+    equal,
+    is_nan,
+    minus,
+    mul,
+    mul_as_in_c,
+    number,
+    plus,
+    reciprocal,
+    scaled,
+)
 from torchy.compiler.math.floats import at_least, at_most, copysign, fma, is_finite, select
 from torchy.compiler.math.floats import sqrt as real_sqrt
 from torchy.compiler.math.power import hypot
@@ -125,3 +138,36 @@ def tan(z: Complex) -> Complex:
 def sgn(z: Complex) -> Complex:
     modulus = hypot(z.real, z.imag)
     return Complex(*(select(modulus.eq(0), 0, part / modulus) for part in (z.real, z.imag)))
+
+
+def power(z: Complex, exponent: Complex) -> Complex:
+    return exp(mul_as_in_c(exponent, log(z)))
+
+
+def log1p(z: Complex) -> Complex:
+    """The quotient makes up for what adding 1 rounds away."""
+    total = Complex(z.real + 1, z.imag)
+    kept, plain = Complex(total.real - 1, z.imag), log(total)
+    return choose(equal(total, 1), z, choose(equal(kept, z), plain, mul(plain, div(z, kept))))
+
+
+def logaddexp(a: Complex, b: Complex) -> Complex:
+    larger, smaller = choose(a.real < b.real, b, a), choose(a.real < b.real, a, b)
+    usual = plus(log1p(exp(minus(smaller, larger))), larger)
+    endless = log(plus(*map(exp, (a, b))))
+    endless = choose(a.real < 0, smaller, endless)
+    result = choose(a.real.eq(b.real) & ~is_finite(a.real), endless, usual)
+    return choose(is_nan(a) | is_nan(b), scaled(a, math.nan), result)
+
+
+def sinc(z: Complex) -> Complex:
+    angle = mul(number(z, math.pi), z)
+    return choose(equal(z, 0), number(z, 1), div(sin(angle), angle))
+
+
+def one_plus_exp_of_negative(z: Complex) -> Complex:
+    return plus(number(z, 1), exp(scaled(z, -1)))
+
+
+def sigmoid(z: Complex) -> Complex:
+    return reciprocal(one_plus_exp_of_negative(z))

@@ -64,6 +64,10 @@ def _pow_number(compute: str, x: Value, y: Operand) -> Value:
     return _FIXED_POWERS[y](x.to(wide))
 
 
+def _pow_of_number(base: Operand, y: Value) -> Value:
+    return _pow(base, y) if isinstance(base, Value) else y.like(1)
+
+
 def _times(log: Formula) -> Pointwise:
     def formula(x: Value, y: Value) -> Value:
         return select(x.eq(0) & ~y.is_nan(), 0, x * log(y))
@@ -102,7 +106,14 @@ OPS = {
         baked={"exponent": tuple(_FIXED_POWERS)},
     ),
     "pow.Tensor_Tensor": Pointwise(widened(_pow), 70, exact=False, dtypes="ihf"),
-    "pow.Scalar": Pointwise(widened(_pow), 40, exact=False, dtypes="ihf", layout="contiguous"),
+    "pow.Scalar": Pointwise(
+        widened(_pow_of_number),
+        40,
+        exact=False,
+        dtypes="ihf",
+        layout="contiguous",
+        baked={"self": (1,)},
+    ),
     "exp": approximate(exponential.exp, 12),
     "exp2": approximate(exponential.exp2, 12),
     "expm1": approximate(exponential.expm1, 20),
