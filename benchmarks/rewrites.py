@@ -208,11 +208,13 @@ def speed_up(call: Call, backend: str) -> float:
     return eager / lazy
 
 
-def speed_ups(call: Call) -> tuple[float, float]:
+def speed_ups(name: str, size: int) -> tuple[float, float]:
     """Over eager, and over the same call deferred whole if it trails eager."""
-    if (first := speed_up(call, "auto")) >= GOAL:
+    if (first := speed_up(CALLS[name](size), "auto")) >= GOAL:
         return first, first
-    turns = [(speed_up(call, "auto"), speed_up(call, "replay")) for _ in range(TRIES)]
+    # Where the operands lie in memory moves a time by a tenth, so each try has its own.
+    calls = [CALLS[name](size) for _ in range(TRIES)]
+    turns = [(speed_up(call, "auto"), speed_up(call, "replay")) for call in calls]
     rewritten, whole = map(statistics.median, zip(*turns, strict=True))
     return rewritten, rewritten / min(whole, 1)
 
@@ -228,7 +230,7 @@ def main() -> int:
     for name in names:
         cells = []
         for size in SIZES:
-            over_eager, over_whole = speed_ups(CALLS[name](size))
+            over_eager, over_whole = speed_ups(name, size)
             cells.append(f"{over_eager:.2f}x" + f" ({over_whole:.2f})" * (over_eager < GOAL))
             short += over_whole < GOAL
         print(f"{name:26}", *(f"{cell:12}" for cell in cells), flush=True)

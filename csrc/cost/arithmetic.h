@@ -33,7 +33,7 @@ constexpr int64_t kLargeStatistic = 32768;
 constexpr int64_t kBlockOfMoments = 256;
 bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elements);
 // BLAS starts a dot product, or a matrix's with a vector, far sooner.
-constexpr int64_t kLargeDotProduct = 524288;
+constexpr int64_t kLargeDotProduct = 2097152;
 constexpr int64_t kLargeMatrixTimesVector = 262144;
 constexpr int64_t kLargeSoftmax = 65536;
 constexpr int64_t kLargeLogSoftmax = 262144;
@@ -46,15 +46,20 @@ constexpr int64_t kLargeSoftmaxGradient = 524288;
 // ATen takes up to ten times as long over rows that do not fill a vector.
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kLargeInShortRows = 8192;
-// A kernel would fetch each part of a short row by itself, and ATen reads faster beyond the cache.
+// ATen reads complex values faster beyond the cache.
+constexpr size_t kCachedComplexBytes = size_t{16} << 20;
+// A kernel would fetch each part of a short row by itself.
 constexpr bool suits_complex_row_sum(int64_t length, size_t nbytes) {
-  return length <= 2 || (length >= 32 && nbytes >= size_t{2} << 20 && nbytes <= size_t{16} << 20);
+  return length <= 2 ||
+         (length >= 32 && nbytes >= size_t{4} << 20 && nbytes <= kCachedComplexBytes);
 }
 // Down rows of a few cache lines, the terms of a strand fall into one set of the cache.
 constexpr bool suits_complex_column_sum(int64_t row_bytes) {
   return row_bytes < 256 || row_bytes > 1024;
 }
-constexpr int64_t kLargeComplexProduct = 131072;
+constexpr bool is_large_complex_product(int64_t elements, size_t nbytes) {
+  return elements >= 131072 && nbytes <= kCachedComplexBytes;
+}
 // nll_loss reads one score of each row, so it gains only by what its neighbours need not store.
 constexpr int64_t kLargeClassLoss = 262144;
 // With this many rows it gains by itself too.

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -151,7 +152,8 @@ int Launch::pick_axis(AxisSet among, int64_t parts) const {
   return longest;
 }
 
-// Where no one axis has work for every thread, the tasks are the cells of a grid over several.
+// The tasks are the cells of a grid over the slowest axes. A thread then gets one stretch of
+// memory, and the same one as in the ops before and after.
 void Launch::cut_outer_axes() {
   AxisSet uncut = nest_->axes.with(Role::kOuter);
   for (const Access& access : nest_->accesses) {
@@ -162,8 +164,9 @@ void Launch::cut_outer_axes() {
     }
   }
   while (!shares_evenly(tasks(), parts_)) {
-    const int axis = pick_axis(uncut, parts_);
-    if (axis < 0) return;
+    const AxisSet loops = uncut & ~nest_->unrolled;
+    if (loops == 0) return;
+    const int axis = nest_->strip > 0 ? pick_axis(uncut, parts_) : std::countr_zero(loops);
     uncut &= ~(AxisSet{1} << axis);
     const int64_t enough = parts_ / std::gcd(tasks(), parts_);
     cuts_.push_back({axis, shares_evenly(granules(axis), enough) ? enough : granules(axis)});

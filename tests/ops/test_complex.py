@@ -282,6 +282,18 @@ def test_sums_over_any_dimensions(order, dims, keep, auto):
     assert_like_eager(lambda: (1 - waves(50, 20, 40)).permute(order).mean(dims, keep), auto)
 
 
+@pytest.mark.parametrize(
+    ("shape", "reduce"),
+    [
+        ((256, 256), torch.sum),
+        ((4096, 32), lambda z: z.sum(0)),
+        ((16384, 3), lambda z: z.prod(1)),
+    ],
+)
+def test_a_reduction_that_a_kernel_would_lose_stays_with_aten(shape, reduce, auto):
+    assert_like_eager(lambda: reduce(1 - waves(*shape)), auto, exact=True)
+
+
 def test_a_whole_sum_reads_its_terms_once(jit):
     z = waves(300, 400)
     start_counting()

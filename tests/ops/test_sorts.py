@@ -13,6 +13,7 @@ OPS = {
     "short and stable": lambda x, down: x.view(-1, 75)[:-3].sort(descending=down, stable=True),
     "short values": lambda x, down: x.view(-1, 32).sort(descending=down).values,
     "short and sorted": lambda x, down: x.view(-1, 40).sort().values.sort(descending=down),
+    "in order": lambda x, down: x.sort(descending=down).values.sort(descending=down),
     "argsort": lambda x, down: x.argsort(descending=down),
     "column": lambda x, down: x.view(-1, 3)[:, 1].sort(descending=down),
     "top 1": lambda x, down: x.topk(1, largest=down),

@@ -157,9 +157,9 @@ def test_findings_are_the_large_costs_that_have_a_remedy(timed):
 
 
 def test_time_in_indexing_by_a_mask_points_to_where(auto):
-    x = torch.randn(2, 1 << 12)
+    x = torch.randn(2, 1 << 16).T
     with torchy.stats.record() as recording:
-        x[:, x[0] < 0].data_ptr()
+        x[x < 0].data_ptr()
     snapshot = recording.snapshot()
     (row,) = [replace(row, seconds=60) for row in snapshot.op_times if row.op == "aten::index"]
     assert advice.findings(replace(snapshot, op_times=[row]))[0].advice == advice.MASK_ADVICE

@@ -71,6 +71,10 @@ class Tuning:
         description, code = self._description, self._description.code
         varying = [number for number, item in enumerate(code) if description.vector in item.axes]
         streams = sum(code[number].opcode in ("load", "store") for number in varying)
+        if description.split and any(
+            b.strides[description.vector] == 2 for b in description.buffers
+        ):
+            return 2 * PREFETCH_BYTES  # Parting the pairs, as of a complex sum, delays the loads.
         if len(self.passes) <= 1 and self._cost(varying) < streams * _COST_THAT_STALLS_A_STREAM:
             return 0
         return PREFETCH_BYTES * (1 + self.pairs_rows) // (2 if streams > _FEW_STREAMS else 1)
@@ -192,7 +196,8 @@ class Tuning:
             if self.pairs_rows:
                 copies = 1
             elif cost <= _SMALL_BODY and not self._description.short:
-                step = _WIDE_STEP if self._description.split else _ROW_STEP
+                streams = self._description.split and len(one_pass.reductions) == 1
+                step = _WIDE_STEP if streams else _ROW_STEP
                 copies = max(copies, min(step // self.lanes, 4))
             masked = copies == 1 and cost >= _LARGE_BODY and self._masks_are_cheap()
             one_pass.stepping = Stepping(self.lanes, copies, masked)
@@ -237,7 +242,9 @@ class Tuning:
             return 2 if self._cost(varying) <= _SMALL_BODY else 1
         if self._longest_chain(varying, self._unit_cost) < _LONG_CHAIN // 2:
             return 1
-        return max(most, 2) if self._cost(varying) <= 2 * _SMALL_BODY else 2
+        # A short formula, such as gelu, is little but its chain. Rows may be too narrow for more.
+        is_flat = len(description.axes) == 1 and self._target.registers >= 32
+        return 8 if is_flat and self._cost(varying) <= 2 * _SMALL_BODY else 2
 
     def _latency(self, instruction: Instruction) -> int:
         return 8 if self._description.indexes_lanes(instruction) else 1

@@ -60,6 +60,13 @@ class RowRanker {
   // Returns false, and writes nothing, if the row is ATen's to rank.
   bool rank(int64_t row, T* values, int64_t* indices) {
     row_ = ranking_.input.const_data_ptr<T>() + row * length_;
+    if (!ranking_.top && is_in_order()) {
+      for (int64_t at = 0; at < length_; ++at) {
+        if (values != nullptr) values[row * length_ + at] = element(at);
+        if (indices != nullptr) indices[row * length_ + at] = at;
+      }
+      return true;
+    }
     // One more shows whether the last place is tied.
     if (ranking_.top) {
       insert_best(length_, *ranking_.top + 1);
@@ -96,6 +103,14 @@ class RowRanker {
       if (std::isnan(value)) key = ~Key{0};
     }
     return key ^ flip_;
+  }
+
+  // Strictly. ATen is quick on such a row too.
+  bool is_in_order() const {
+    const int64_t larger = ranking_.descending ? 0 : 1;
+    int64_t at = 0;
+    while (at + 1 < length_ && element(at + 1 - larger) < element(at + larger)) ++at;
+    return at + 1 >= length_;
   }
 
   bool has_ties() const {
@@ -149,8 +164,6 @@ class RowRanker {
     const int64_t width = host_microkernels()->lanes / 2;
     items_.resize(length_);
     if (row >= sorted_rows_.end) {
-      for (int64_t index = 0; index < length_; ++index) items_[index] = item(index);
-      if (std::ranges::is_sorted(items_, {}, &Item::key)) return;
       sorted_rows_ = {row, std::min(row + width, ranking_.input.numel() / length_)};
       columns_.resize(length_ * width);
       for (int64_t lane = 0; lane < sorted_rows_.size(); ++lane) {

@@ -51,13 +51,6 @@ Results total_of_parts(Arguments args) {
   const bool whole = args.size() == 2;
   const auto over = Over::parse(z, whole ? c10::IValue() : args[1]);
   if (!over || !args.back().isNone()) return {};
-  const int64_t row = over->count == z.numel() ? z.numel() : z.size(-1);
-  const int64_t last = over->dims.back();
-  const bool suits = last == z.dim() - 1
-                         ? suits_complex_row_sum(row, z.nbytes())
-                         : over->count <= kMaxNestedExtent ||
-                               suits_complex_column_sum(z.stride(last) * z.element_size());
-  if (!uses_own_arithmetic(suits)) return {};
   const at::Tensor sum = contiguous(complex_sum(z, *over, !whole && args[2].toBool()));
   // A complex quotient, as in eager, so that an infinity in one part reaches the other.
   return {kMean ? contiguous(sum.div(over->count)) : sum};
@@ -93,9 +86,7 @@ Results variance_of_parts(Arguments args) {
 Results short_product(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
   const auto over = Over::parse(z, args[1]);
-  if (!over || over->count < 2 || over->count > kMaxUnrolledExtent || !args[3].isNone() ||
-      !uses_own_arithmetic(z.numel() >= kLargeComplexProduct))
-    return {};
+  if (!over || over->count < 2 || over->count > kMaxUnrolledExtent || !args[3].isNone()) return {};
   const int64_t dim = over->dims.front();
   // Down columns, eager's two loops differ in their zeros and infinities.
   if (z.stride(dim) != 1) return {};
@@ -125,23 +116,41 @@ bool lacks_freedom(Arguments args) { return !(degrees_of_freedom(args) > 0); }
 // It may convert its input to a real dtype.
 bool counts_nonzeros(Arguments args) { return args[1].toScalar().equal(0); }
 
+bool is_large_statistic(Arguments args) { return args[0].toTensor().numel() >= kLargeStatistic; }
+
+bool repays_total(Arguments args) {
+  const at::Tensor& z = args[0].toTensor();
+  const auto over = Over::parse(z, args.size() == 2 ? c10::IValue() : args[1]);
+  if (!over || !is_large_statistic(args)) return false;
+  const int64_t last = over->dims.back();
+  if (last == z.dim() - 1)
+    return suits_complex_row_sum(over->count == z.numel() ? z.numel() : z.size(-1), z.nbytes());
+  return over->count <= kMaxNestedExtent ||
+         suits_complex_column_sum(z.stride(last) * z.element_size());
+}
+
+bool repays_product(Arguments args) {
+  return is_large_complex_product(args[0].toTensor().numel(), args[0].toTensor().nbytes());
+}
+
 struct ComplexReduction {
   const char* name;
   Decomposition decomposition;
   bool (*may_warn)(Arguments) = nullptr;
+  bool (*is_large)(Arguments) = is_large_statistic;
 };
 
 constexpr auto kComplexReductions = std::to_array<ComplexReduction>({
-    {"sum", total_of_parts<false>},
-    {"sum.dim_IntList", total_of_parts<false>},
-    {"mean", total_of_parts<true>},
-    {"mean.dim", total_of_parts<true>},
+    {"sum", total_of_parts<false>, nullptr, repays_total},
+    {"sum.dim_IntList", total_of_parts<false>, nullptr, repays_total},
+    {"mean", total_of_parts<true>, nullptr, repays_total},
+    {"mean.dim", total_of_parts<true>, nullptr, repays_total},
     {"linalg_vector_norm", norm_of_moduli, counts_nonzeros},
     {"var.correction", variance_of_parts<false, false>, lacks_freedom},
     {"std.correction", variance_of_parts<true, false>, lacks_freedom},
     {"var_mean.correction", variance_of_parts<false, true>, lacks_freedom},
     {"std_mean.correction", variance_of_parts<true, true>, lacks_freedom},
-    {"prod.dim_int", short_product},
+    {"prod.dim_int", short_product, nullptr, repays_product},
     {"logsumexp", logsumexp},
     {"count_nonzero", count_nonzero},
     {"count_nonzero.dim_IntList", count_nonzero},
@@ -164,7 +173,7 @@ void add_complex_rewrites(Handlers& handlers) {
       if (reduction.may_warn != nullptr && reduction.may_warn(call.args)) return false;
       const at::Tensor& z = call.tensor(0);
       const bool large =
-          is_traceable(z, Numbers::kAny) && uses_own_arithmetic(z.numel() >= kLargeStatistic);
+          is_traceable(z, Numbers::kAny) && uses_own_arithmetic(reduction.is_large(call.args));
       return (large && run_decomposed(call, reduction.decomposition)) || whole(call);
     });
   }
