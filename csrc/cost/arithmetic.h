@@ -82,7 +82,7 @@ constexpr bool is_large_batch_norm(c10::ScalarType dtype, int64_t elements, int6
   return dtype == c10::kFloat && elements >= 1 << (rank > 2 ? 19 : 21) &&
          elements < kLargeForOnePass;
 }
-// Its gradient has some twenty parts to record, so until then a routine computes it whole.
+// Its gradient has some twenty parts to record, so until then it is computed whole.
 constexpr int64_t kLargeBatchNormGradient = int64_t{1} << 20;
 // With fixed statistics, batch norm is two ops that a convolution absorbs.
 constexpr int64_t kLargeFixedNorm = 4096;
@@ -102,10 +102,11 @@ constexpr bool is_large_attention(int64_t query, int64_t key) {
 // Torchy's convolutions work in channels-last, which may cost a copy each way.
 constexpr int64_t kChannelsToFillLanes = 16;
 
-// Each plane costs the routine a few vectors of float64 besides its pixels.
+// Each plane costs the routine a few vectors of float64 besides its pixels. From half a million
+// elements it trails ATen's kernel.
 constexpr bool suits_batch_norm_gradient_routine(int64_t batch, int64_t channels,
                                                  int64_t elements) {
-  return elements >= 2 * kLargeImageNorm && elements < kLargeBatchNormGradient &&
+  return elements >= 2 * kLargeImageNorm && elements < kLargeBatchNormGradient / 2 &&
          channels >= kChannelsToFillLanes && elements >= 192 * batch * channels;
 }
 
