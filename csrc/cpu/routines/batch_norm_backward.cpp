@@ -1,7 +1,6 @@
 // Batch norm's gradients in training, with the same bits whether the channels come first or last.
 // Each image is cut into spans, and the spans of the batch are divided into parts. A channel adds
-// up each strand over a part, then the strands, and then the parts.
-#include <cstring>
+// up each strand over a part, then its parts, and then the strands by halves.
 #include <vector>
 
 #include "cpu/library/scratch.h"
@@ -13,7 +12,7 @@ namespace {
 
 constexpr int64_t kSpanPixels = 256;
 constexpr int64_t kMostParts = 16;
-constexpr int64_t kSlabElements = 32768;
+constexpr int64_t kSlabElements = 16384;
 
 int64_t pixels_of(const at::Tensor& images) {
   return images.numel() / images.size(0) / images.size(1);
@@ -71,42 +70,55 @@ class Gradients {
       : batch_(batch),
         first_(channels.begin),
         channels_(channels.size()),
+        strands_(lanes_ * channels_),
         cost_(2 * channels_ * batch.count * kReadCost),
-        means_(by_strand(batch.means + first_)) {}
+        means_(scratch_.floats(4 * strands_ * (1 + batch.parts))),
+        shifts_(means_ + strands_),
+        tilts_(shifts_ + strands_),
+        scales_(tilts_ + strands_),
+        sums_(reinterpret_cast<double*>(scales_ + strands_)) {}
 
   void compute() const {
     const auto [input_gradient, weight_gradient, bias_gradient] = batch_.results;
-    const auto count = static_cast<double>(batch_.count);
-    const std::vector<double> totals = add_up();
-    std::vector<float> shifts(channels_);
-    std::vector<float> tilts(channels_);
-    std::vector<float> scales(channels_);
+    const double share_of_one = 1 / static_cast<double>(batch_.count);
+    for (int64_t own = 0; own < channels_; ++own)
+      means_[first_strand(own)] = unaligned(batch_.means + first_ + own);
+    spread(means_);
+    add_up();
     for (int64_t own = 0; own < channels_; ++own) {
       const int64_t channel = first_ + own;
+      const int64_t at = first_strand(own);
       const float inverse_deviation = unaligned(batch_.inverse_deviations + channel);
-      const double sum = totals[own];
-      const double product = totals[channels_ + own] * inverse_deviation;
+      const double product = sums_[strands_ + at] * inverse_deviation;
       if (weight_gradient != nullptr) weight_gradient[channel] = static_cast<float>(product);
-      if (bias_gradient != nullptr) bias_gradient[channel] = static_cast<float>(sum);
-      shifts[own] = static_cast<float>(sum / count);
-      tilts[own] = static_cast<float>(-product / count * inverse_deviation);
-      scales[own] = batch_.weights[channel] * inverse_deviation;
+      if (bias_gradient != nullptr) bias_gradient[channel] = static_cast<float>(sums_[at]);
+      shifts_[at] = static_cast<float>(sums_[at] * share_of_one);
+      tilts_[at] = static_cast<float>(-product * share_of_one * inverse_deviation);
+      scales_[at] = batch_.weights[channel] * inverse_deviation;
     }
-    if (input_gradient != nullptr)
-      project(by_strand(shifts.data()), by_strand(tilts.data()), by_strand(scales.data()));
+    if (input_gradient != nullptr) project();
   }
 
  private:
-  std::vector<float> by_strand(const float* values) const {
-    std::vector<float> spread(lanes_ * channels_);
-    if (batch_.channels_last) {
-      for (int64_t strand = 0; strand < lanes_; ++strand)
-        std::memcpy(&spread[strand * channels_], values, channels_ * sizeof(float));
-    } else {
-      for (int64_t channel = 0; channel < channels_; ++channel)
-        std::fill_n(&spread[channel * lanes_], lanes_, unaligned(values + channel));
-    }
-    return spread;
+  int64_t first_strand(int64_t channel) const {
+    return batch_.channels_last ? channel : channel * lanes_;
+  }
+
+  // Calls `visit(start, width)` for each run of strands that lie `width` apart.
+  template <class Visit>
+  void for_each_run(int64_t count, const Visit& visit) const {
+    const int64_t width = batch_.channels_last ? channels_ : 1;
+    for (int64_t start = 0; start < count; start += lanes_ * width) visit(start, width);
+  }
+
+  // Copies each channel's first strand to its others.
+  void spread(float* values) const {
+    for_each_run(strands_, [&](int64_t start, int64_t width) {
+      float* run = values + start;
+      if (width == 1) return void(std::fill_n(run, lanes_, *run));
+      for (int64_t strand = 1; strand < lanes_; ++strand)
+        std::copy_n(run, width, run + strand * width);
+    });
   }
 
   // Calls `visit(offset, span)`.
@@ -114,54 +126,52 @@ class Gradients {
   void for_each_span(Range spans, const Visit& visit) const {
     const int64_t pixels = batch_.pixels;
     const int64_t width = batch_.channels_last ? channels_ : 1;
+    const int64_t planes = batch_.channels_last ? 1 : channels_;
+    int64_t image = spans.begin / batch_.spans_per_image;
+    int64_t pixel = spans.begin % batch_.spans_per_image * kSpanPixels;
     for (int64_t span = spans.begin; span < spans.end; ++span) {
-      const int64_t image = span / batch_.spans_per_image;
-      const int64_t pixel = span % batch_.spans_per_image * kSpanPixels;
       visit((image * batch_.channels + first_) * pixels + pixel * width,
-            ImageSpan{std::min(kSpanPixels, pixels - pixel), width, channels_ / width, pixels});
+            ImageSpan{std::min(kSpanPixels, pixels - pixel), width, planes, pixels});
+      pixel += kSpanPixels;
+      if (pixel < pixels) continue;
+      pixel = 0;
+      ++image;
     }
   }
 
-  void add_strands(const double* strands, double* totals) const {
-    const int64_t step = batch_.channels_last ? 1 : lanes_;
-    for (int64_t strand = 0; strand < lanes_; ++strand) {
-      const double* terms = strands + strand * (batch_.channels_last ? channels_ : 1);
-      for (int64_t channel = 0; channel < channels_; ++channel)
-        totals[channel] += terms[channel * step];
-    }
+  static void add_to(double* totals, const double* terms, int64_t count) {
+#pragma omp simd
+    for (int64_t at = 0; at < count; ++at) totals[at] += terms[at];
   }
 
-  // The sums of each channel's slopes, and then those of its products.
-  std::vector<double> add_up() const {
-    const int64_t strands = lanes_ * channels_;
-    std::vector<double> totals(batch_.parts * 2 * channels_);
+  // Leaves each channel's two totals in its first strands.
+  void add_up() const {
+    const int64_t each = 2 * strands_;
     share(batch_.parts, cost_, [&](Range parts) {
-      Scratch scratch;
-      auto* sums = reinterpret_cast<double*>(scratch.floats(4 * strands));
       for (int64_t part = parts.begin; part < parts.end; ++part) {
-        std::fill_n(sums, 2 * strands, 0);
+        double* sums = sums_ + part * each;
+        std::fill_n(sums, each, 0);
         for_each_span(batch_.spans.part(part, batch_.parts),
                       [&](int64_t at, const ImageSpan& span) {
                         kernels_.add_slopes(batch_.slopes + at, batch_.values + at, span,
-                                            {means_.data(), sums, sums + strands});
+                                            {means_, sums, sums + strands_});
                       });
-        add_strands(sums, &totals[part * 2 * channels_]);
-        add_strands(sums + strands, &totals[(part * 2 + 1) * channels_]);
       }
     });
-    for (int64_t at = 2 * channels_; at < std::ssize(totals); at += 2 * channels_)
-      std::transform(&totals[at], &totals[at] + 2 * channels_, totals.begin(), totals.begin(),
-                     std::plus());
-    return totals;
+    for (int64_t part = 1; part < batch_.parts; ++part) add_to(sums_, sums_ + part * each, each);
+    for (int64_t half = lanes_ / 2; half > 0; half /= 2) {
+      for_each_run(each, [&](int64_t start, int64_t width) {
+        add_to(sums_ + start, sums_ + start + half * width, half * width);
+      });
+    }
   }
 
-  void project(const std::vector<float>& shifts, const std::vector<float>& tilts,
-               const std::vector<float>& scales) const {
+  void project() const {
+    for (float* values : {shifts_, tilts_, scales_}) spread(values);
     share(batch_.spans.size(), cost_, [&](Range spans) {
       for_each_span(spans, [&](int64_t at, const ImageSpan& span) {
         kernels_.project_slopes(batch_.slopes + at, batch_.values + at, span,
-                                {means_.data(), shifts.data(), tilts.data(), scales.data()},
-                                batch_.results[0] + at);
+                                {means_, shifts_, tilts_, scales_}, batch_.results[0] + at);
       });
     });
   }
@@ -171,8 +181,15 @@ class Gradients {
   int64_t lanes_ = kernels_.lanes;
   int64_t first_;
   int64_t channels_;
+  int64_t strands_;
   int64_t cost_;
-  std::vector<float> means_;
+  Scratch scratch_;
+  // By strand.
+  float* means_;
+  float* shifts_;
+  float* tilts_;
+  float* scales_;
+  double* sums_;  // For each part, those of the slopes and then those of the products.
 };
 
 void batch_norm_backward(const Routine::Call& call) {
