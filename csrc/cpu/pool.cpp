@@ -9,12 +9,11 @@
 
 #include "core/small_blocks.h"
 #include "core/thread_state.h"
+#include "cpu/pages.h"
 
 namespace torchy::cpu {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
-constexpr size_t kPage = 4096;
 constexpr size_t kMostIdleBlocks = 512;
 constexpr size_t kFirstSlack = size_t{24} << 20;
 constexpr size_t kMostExtraSlack = size_t{72} << 20;
@@ -31,13 +30,6 @@ Pool* only_pool = nullptr;
 size_t size_class(size_t nbytes) {
   const size_t step = std::bit_floor(nbytes) / 8;
   return (nbytes + step - 1) / step * step;
-}
-
-void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t nbytes) {
-#ifdef MADV_HUGEPAGE
-  char* start = static_cast<char*>(data) - reinterpret_cast<uintptr_t>(data) % kPage;
-  madvise(start, nbytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
 }
 
 // A deleter is given nothing but the address, so each size has its own.
@@ -119,7 +111,7 @@ auto Pool::find_idle(size_t capacity) -> IdleBlocks::iterator {
 
 void* Pool::take(size_t nbytes) {
   const size_t capacity = size_class(nbytes);
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   const auto reused = find_idle(capacity);
   Block block{};
   if (reused != idle_.end()) {
@@ -141,13 +133,16 @@ void* Pool::take(size_t nbytes) {
       return nullptr;
     }
   }
-  if (nbytes >= kHugePage && !this_thread.sparse_memory &&
-      !std::exchange(block.has_huge_pages, true))
-    advise_huge_pages(block.data, nbytes);
+  const bool wants_huge_pages = nbytes >= kHugePage && !this_thread.sparse_memory &&
+                                !std::exchange(block.has_huge_pages, true);
   block.spare = block.capacity - capacity;
   spare_bytes_ += block.spare;
   live_bytes_ += block.capacity;
   live_.emplace(block.data, block);
+  lock.unlock();
+  // A block that will not be kept may never repay a slow start.
+  if (wants_huge_pages)
+    (block.capacity > limit_ ? take_ready_huge_pages : advise_huge_pages)(block.data, nbytes);
   return block.data;
 }
 
