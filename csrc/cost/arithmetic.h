@@ -46,20 +46,19 @@ constexpr int64_t kLargeSoftmaxGradient = 524288;
 // ATen takes up to ten times as long over rows that do not fill a vector.
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kLargeInShortRows = 8192;
-// ATen reads complex values faster beyond the cache.
-constexpr size_t kCachedComplexBytes = size_t{16} << 20;
-// A kernel would fetch each part of a short row by itself.
-constexpr bool suits_complex_row_sum(int64_t length, size_t nbytes) {
-  return length <= 2 ||
-         (length >= 32 && nbytes >= size_t{4} << 20 && nbytes <= kCachedComplexBytes);
+constexpr int64_t kCachedBytes = int64_t{16} << 20;
+// Down rows of four cache lines, the terms of a strand fall into the same sets of the cache.
+constexpr bool suits_column_sum(int64_t row_bytes, int64_t element_bytes, int64_t nbytes) {
+  return row_bytes != 256 || nbytes > kCachedBytes || (element_bytes == 4 && nbytes <= 1 << 20);
 }
-// Down rows of a few cache lines, the terms of a strand fall into one set of the cache.
-constexpr bool suits_complex_column_sum(int64_t row_bytes) {
-  return row_bytes < 256 || row_bytes > 1024;
+// ATen adds complex values without parting them, and reads them faster beyond the cache.
+constexpr bool suits_complex_row_sum(int64_t length, int64_t nbytes) {
+  return length <= 2 || (length >= 128 && nbytes >= 4 << 20 && nbytes < kCachedBytes);
 }
-constexpr bool is_large_complex_product(int64_t elements, size_t nbytes) {
-  return elements >= 131072 && nbytes <= kCachedComplexBytes;
+constexpr bool is_large_complex_product(int64_t elements, int64_t nbytes) {
+  return elements >= 131072 && nbytes <= kCachedBytes;
 }
+constexpr int64_t kLargeComplexDotProduct = 262144;
 // nll_loss reads one score of each row, so it gains only by what its neighbours need not store.
 constexpr int64_t kLargeClassLoss = 262144;
 // With this many rows it gains by itself too.

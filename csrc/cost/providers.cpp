@@ -141,10 +141,19 @@ bool is_large_resizing(const Resizing& resizing) {
 // ATen makes one pass where the pieces make nine, which must spare a convolution its change of
 // layout, or the stencil on a large field a trip through memory. But it copies a photograph pixel
 // by pixel.
-bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout, bool channels_last) {
-  return (channels_last && channels <= kMaxUnrolledExtent && elements >= 1 << 17) ||
-         (behind_relayout && channels >= kChannelsToFillLanes) ||
-         (channels < 3 && elements >= 1 << 19);
+bool pads_in_pieces(const Padding& padding) {
+  const auto& [channels, elements, bytes, channels_last, pending, behind_relayout] = padding;
+  return pending && ((channels_last && channels <= kMaxUnrolledExtent && elements >= 1 << 17) ||
+                     (behind_relayout && channels >= kChannelsToFillLanes) ||
+                     (channels < 3 && elements >= 1 << 19));
+}
+
+// ATen copies the rows of a plane as fast as memory allows, and wide pixels nearly so.
+bool pads_by_gathers(const Padding& padding) {
+  const auto& [channels, elements, bytes, channels_last, pending, behind_relayout] = padding;
+  if (!channels_last || elements < 1 << 17) return false;
+  return channels * bytes <= 64 ||
+         (!pending && elements >= 1 << (channels * bytes <= 128 ? 19 : 22));
 }
 
 }  // namespace torchy

@@ -69,7 +69,18 @@ bool is_large_resizing(const Resizing& resizing);
 // Whether a scatter gains with nothing to fuse into it.
 bool scatters_faster(int dim, int64_t row_length, double elements);
 
-// Whether reflection or replication of pending images is written as copies of slices, which fuse.
-bool pads_in_pieces(int64_t channels, int64_t elements, bool behind_relayout, bool channels_last);
+// Reflection or replication along several axes.
+struct Padding {
+  int64_t channels;
+  int64_t elements;
+  int64_t element_bytes;
+  bool channels_last;
+  bool pending;
+  bool behind_relayout;
+};
+// Whether it is written as copies of slices, which fuse with what feeds them, or else as a gather
+// of pixels, which fuses with what follows.
+bool pads_in_pieces(const Padding& padding);
+bool pads_by_gathers(const Padding& padding);
 
 }  // namespace torchy

@@ -89,11 +89,13 @@ std::string describe_indirect(const Nest& nest, const Instruction& instruction,
   return list(fields);
 }
 
-std::string describe(const Instruction& instruction, size_t scalars_before) {
+std::string describe(const Nest& nest, const Instruction& instruction, size_t scalars_before) {
   const std::string operand = std::to_string(instruction.operand);
   const auto& args = instruction.args;
   switch (instruction.opcode) {
     case Opcode::kLoad:
+      if (const int first = nest.first_of_pair(instruction); first >= 0)
+        return list({quoted("load"), operand, std::to_string(first)});
       return list({quoted("load"), operand});
     case Opcode::kIndex:
       return list({quoted("index"), operand});
@@ -168,7 +170,7 @@ std::string Nest::description() const {
   }
   for (const Instruction& instruction : code) {
     instructions.push_back(is_indirect(instruction) ? describe_indirect(*this, instruction, scalars)
-                                                    : describe(instruction, scalars.size()));
+                                                    : describe(*this, instruction, scalars.size()));
     if (instruction.opcode == Opcode::kScalar)
       scalars.push_back(quoted(dtype_name(instruction.dtype)));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 
 #include "cost/fusion.h"
 #include "cpu/vectorisation.h"
@@ -115,23 +116,34 @@ void repack_or_tile(Nest& nest) {
   }
 }
 
-// A gather takes as long for elements of eight bytes as for those of four.
-void pair_gathers(Nest& nest) {
+// A gather takes as long for elements of eight bytes as for those of four, and a load of every
+// second element reads the others too.
+bool has_room_for_neighbour(const Nest& nest, const Access& access, AxisSet axes_of_index) {
+  if (access.indirect)
+    return c10::elementSize(access.dtype) == 4 && Axes::contains(axes_of_index, nest.vector);
+  const auto strides = std::span(access.address.strides).first(nest.axes.count);
+  return strides[nest.vector] == 2 && !c10::isComplexType(access.dtype) &&
+         std::ranges::count(strides, 1) == 0;
+}
+
+void pair_neighbours(Nest& nest) {
   const auto indices = nest.axes_of_indices();
-  const auto is_free = [&](const Instruction& gather) {
-    return gather.opcode == Opcode::kLoad && c10::elementSize(gather.dtype) == 4 &&
-           Axes::contains(indices[gather.operand], nest.vector) && nest.first_of_pair(gather) < 0;
+  const auto is_free = [&](const Instruction& load) {
+    return load.opcode == Opcode::kLoad &&
+           has_room_for_neighbour(nest, nest.accesses[load.operand], indices[load.operand]) &&
+           nest.first_of_pair(load) < 0;
   };
   for (int first = 0; first < std::ssize(nest.code); ++first) {
     if (!is_free(nest.code[first])) continue;
     const Access& access = nest.accesses[nest.code[first].operand];
     Address next = access.address;
     ++next.offset;
-    const auto second = std::ranges::find_if(nest.code, [&](const Instruction& gather) {
-      if (!is_free(gather) || gather.args != nest.code[first].args) return false;
-      const Access& other = nest.accesses[gather.operand];
-      return other.buffer == access.buffer && other.address == next &&
-             other.indirect->stride == access.indirect->stride;
+    const auto second = std::ranges::find_if(nest.code, [&](const Instruction& load) {
+      if (!is_free(load) || load.args != nest.code[first].args) return false;
+      const Access& other = nest.accesses[load.operand];
+      return other.buffer == access.buffer && other.dtype == access.dtype &&
+             other.address == next &&
+             (!access.indirect || other.indirect->stride == access.indirect->stride);
     });
     if (second != nest.code.end())
       nest.pairs.push_back({first, static_cast<int>(second - nest.code.begin())});
@@ -232,7 +244,7 @@ Nest arrange(Program program) {
   nest.scatters_by_lane = nest.scatters() && row_axes_of_scatter(nest) == 0;
   place_vector_axis(nest);
   repack_or_tile(nest);
-  pair_gathers(nest);
+  pair_neighbours(nest);
   if (nest.row_reductions > 0) {
     nest.several_passes = nest.needs_several_passes();
     const int fixed = nest.parts_of_sums();

@@ -28,7 +28,7 @@ struct Nest : Program {
   bool scatters_by_lane = false;  // Otherwise the lanes of a scatter share their index.
   int row_reductions = 0;
   std::vector<Repack> repacks;
-  // Gathers that fetch neighbours at the same index, as one element of twice the size.
+  // Loads, or gathers with one index, that fetch neighbours as one element of twice the size.
   struct Pair {
     int first;
     int second;

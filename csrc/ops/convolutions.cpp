@@ -203,16 +203,10 @@ bool suits_filter_in_planes(const Call& call) {
   const at::Tensor& input = call.tensor(kInput);
   const at::Tensor& weight = call.tensor(kWeight);
   const bool depthwise = weight.size(1) == 1 && weight.size(0) == input.size(1);
-  if (!depthwise ||
-      !is_large_interleaved_filter(input.numel(), input.size(1), weight.numel() / weight.size(0)) ||
-      !uses_own_arithmetic(true))
-    return false;
-  std::vector<c10::IValue> planar(call.args.begin(), call.args.end());
-  for (const Argument argument : {kInput, kWeight}) {
-    const Layout dense = Layout::contiguous(c10::kFloat, call.tensor(argument).sizes());
-    planar[argument] = borrow(nullptr, dense.nbytes(), dense);
-  }
-  return may_use(cpu::kFilter, {call.op, planar, call.results});
+  return depthwise &&
+         is_large_interleaved_filter(input.numel(), input.size(1),
+                                     weight.numel() / weight.size(0)) &&
+         uses_own_arithmetic(true) && settings().routines && cpu::has_shape_of_filter(call.args);
 }
 
 at::Tensor append_filter_in_planes(const Call& call, const Layout& eager) {

@@ -8,6 +8,7 @@
 #include "ops/capture.h"
 #include "ops/library_calls.h"
 #include "ops/recording.h"
+#include "ops/rewrites/decompose.h"
 #include "ops/strides.h"
 
 namespace torchy {
@@ -218,12 +219,20 @@ bool record_edge_pad(const Call& call, int padded_dims, bool reflects) {
   }
   const auto format = batched ? input.suggest_memory_format() : c10::MemoryFormat::Contiguous;
   // ATen is slow along one axis. With more, the pieces win only by fusing with what feeds them.
-  if (settings().backend != Backend::kJit && padded_dims > 1) {
+  if (padded_dims > 1) {
     const auto [pending, behind_relayout] = origin_of(input);
-    if (!pending) return false;
-    if (!pads_in_pieces(input.size(-1 - padded_dims), input.numel(), behind_relayout,
-                        format != c10::MemoryFormat::Contiguous))
-      return record_learnt_call(call, run_now);
+    const bool last = format != c10::MemoryFormat::Contiguous;
+    const Padding padding{input.size(-1 - padded_dims),
+                          input.numel(),
+                          input.element_size(),
+                          last,
+                          pending,
+                          behind_relayout};
+    const bool in_pieces = pads_in_pieces(padding);
+    const bool jit = settings().backend == Backend::kJit;
+    if (!in_pieces && last && input.is_contiguous(format) && (jit || pads_by_gathers(padding)))
+      return record_parts(call, [&](Arguments args) { return pad_by_gathers(args, reflects); });
+    if (!in_pieces && !jit) return pending && record_learnt_call(call, run_now);
   }
   const Recording recording;
   if (!readable(input)) return false;

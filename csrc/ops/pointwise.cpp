@@ -34,9 +34,8 @@ bool is_exact(const Signature& signature, const Tensors& inputs, const Layout& r
          inputs.size() > 1 && std::ranges::all_of(inputs, whole);
 }
 
-// Eager's vector loop negates a complex number by taking it from 0, as a kernel does. Its scalar
-// loop flips the signs, so that a zero picks the other side of a branch cut.
-bool is_negated_in_vectors(const at::Tensor& input, const Layout& result) {
+// Whether eager's vector loop takes every element of a unary op.
+bool fills_vector_loop(const at::Tensor& input, const Layout& result) {
   static const bool has_such_loop = at::get_cpu_capability().starts_with("AVX");
   constexpr int64_t kLongestStep = 16;
   const int64_t count = result.numel();
@@ -50,8 +49,7 @@ bool is_negated_in_vectors(const at::Tensor& input, const Layout& result) {
 Arithmetic pointwise_arithmetic(const Signature& signature, const Tensors& inputs,
                                 const Layout& result) {
   if (!signature.compiles) return Arithmetic::kAten;
-  if (c10::isComplexType(signature.result) && signature.name == "neg" &&
-      !is_negated_in_vectors(*inputs.front(), result))
+  if (signature.vector_loop_only && !fills_vector_loop(*inputs.front(), result))
     return Arithmetic::kAten;
   return arithmetic_of(is_exact(signature, inputs, result), is_large_pointwise(result));
 }

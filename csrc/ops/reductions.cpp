@@ -108,11 +108,21 @@ Value* append_float_sum(const Call& call, uint32_t dims, bool keep, c10::ScalarT
   return (wide == dtype ? terms : converted(std::move(terms), dtype, &call.op)).value;
 }
 
+bool suits_kernel_sum(const Layout& terms, uint32_t dims) {
+  const auto order = terms.memory_order();
+  if (order.size() < 2 || Axes::contains(dims, order.back())) return true;
+  const auto row = std::ranges::find_if(order.rbegin(), order.rend(),
+                                        [&](int dim) { return Axes::contains(dims, dim); });
+  return row == order.rend() || terms.sizes[*row] <= kMaxNestedExtent || terms.itemsize() < 4 ||
+         suits_column_sum(terms.strides[*row] * terms.itemsize(), terms.itemsize(), terms.nbytes());
+}
+
 Arithmetic reduction_arithmetic(ReduceKind kind, const Layout& input, uint32_t dims,
                                 const Layout& result) {
   // The order of the terms also decides between two zeros in ATen's maximum.
   const bool rounds = c10::isFloatingType(result.dtype) && kind <= ReduceKind::kMin;
-  const bool large = is_large_reduction(input.numel(), result.numel());
+  const bool large = is_large_reduction(input.numel(), result.numel()) &&
+                     (kind != ReduceKind::kSum || suits_kernel_sum(input, dims));
   // Only an unrolled product has a fixed order.
   const bool unrolled =
       input.numel() <= kMaxUnrolledExtent * result.numel() && std::popcount(dims) <= 1;

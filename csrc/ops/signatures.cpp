@@ -100,6 +100,12 @@ std::string json_literal(const c10::IValue& arg) {
   return arg.isString() ? '"' + arg.toStringRef() + '"' : "null";
 }
 
+int cost_by(const PointwiseRule& rule, const Signature& signature) {
+  const bool unbaked =
+      std::ranges::count(signature.arguments, Source::kScalar, &Source::source) > 0;
+  return std::max(rule.cost, unbaked ? rule.unbaked_cost : 0);
+}
+
 bool is_tensor(const c10::IValue& arg) { return arg.isTensor() && arg.toTensor().defined(); }
 
 }  // namespace
@@ -241,6 +247,7 @@ const Signature* SignatureTable::learn(std::span<const c10::IValue> args) const 
     return usable ? &runtime().signatures.intern(std::move(signature)) : nullptr;
   }
   signature.compute = rule_.compute == "common" ? at::native::result_type(promotion) : *result;
+  signature.cost = cost_by(rule_, signature);
   judge_exactness(signature, args);
   return accepts(signature) ? &runtime().signatures.intern(std::move(signature)) : nullptr;
 }
@@ -252,7 +259,8 @@ bool SignatureTable::learn_complex(Signature& signature, std::span<const c10::IV
     return false;
   const PointwiseRule& rule = rule_.complex != nullptr ? *rule_.complex : rule_;
   signature.compute = rule.compute == "common" ? common : signature.result;
-  signature.cost = rule.cost;
+  signature.cost = cost_by(rule, signature);
+  signature.vector_loop_only = rule.vector_loop_only;
   signature.exact = rule.exact;
   signature.compiles = rule_.complex != nullptr;
   const auto& names = functional_->schema().arguments();

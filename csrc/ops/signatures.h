@@ -25,6 +25,8 @@ struct PointwiseRule {
   std::map<std::string, std::vector<double>> baked;
   std::string divisor;
   bool reads_self;
+  int unbaked_cost;
+  bool vector_loop_only;
   std::shared_ptr<const PointwiseRule> complex{};
 
   // Itself or its complex entry.

@@ -71,13 +71,16 @@ void bind_control(py::module_& module) {
       [](const std::string& name, int cost, bool exact, bool exact_if_wide,
          std::vector<double> exact_literals, std::string dtypes, std::string compute,
          std::string layout, std::vector<std::string> order,
-         std::map<std::string, std::vector<double>> baked, std::string divisor, bool reads_self) {
+         std::map<std::string, std::vector<double>> baked, std::string divisor, bool reads_self,
+         int unbaked_cost, bool vector_loop_only) {
         define_pointwise({name, cost, exact, exact_if_wide, std::move(exact_literals),
                           std::move(dtypes), std::move(compute), std::move(layout),
-                          std::move(order), std::move(baked), std::move(divisor), reads_self});
+                          std::move(order), std::move(baked), std::move(divisor), reads_self,
+                          unbaked_cost, vector_loop_only});
       },
       "name"_a, py::kw_only(), "cost"_a, "exact"_a, "exact_if_wide"_a, "exact_literals"_a,
-      "dtypes"_a, "compute"_a, "layout"_a, "order"_a, "baked"_a, "divisor"_a, "reads_self"_a);
+      "dtypes"_a, "compute"_a, "layout"_a, "order"_a, "baked"_a, "divisor"_a, "reads_self"_a,
+      "unbaked_cost"_a, "vector_loop_only"_a);
   module.def("attach_thread", [] {
     attach_thread();
     own_ledger = {};

@@ -58,6 +58,11 @@ class Array:
             data = registers.gather(self.builder, self.address(point), self.dtype, stride, position)
         return self.builder.from_memory(data, self.dtype, lanes)
 
+    def load_from_pair(self, point: Point, *, second: bool) -> Value:
+        """With a stride of 2, each lane reads its element and the next, and keeps one of them."""
+        pairs = replace(self, strides=(*self.strides, 1), channel_axis=len(self.strides))
+        return pairs.load((*point, Position(offset=int(second))))
+
     def shifted(self, elements: Value) -> "Array":
         """By a value of one lane."""
         return replace(self, base=self._advance(self.base, self.builder.only_lane(elements)))

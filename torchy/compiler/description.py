@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torchy.compiler.vector import FLOAT_TYPES, PARTS
@@ -31,7 +31,6 @@ class Indirection:
     index: int  # A value. The others are scalars.
     stride: int | None
     targets: tuple[int, ...] = ()
-    pair: int | None = None  # The first of two gathers that fetch neighbours.
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class Instruction:
     arguments: tuple[Any, ...] = ()
     nested_axis: int | None = None
     indirection: Indirection | None = None  # Of a gather, or of a store that scatters.
+    pair: int | None = None  # The first of two loads or gathers that fetch neighbours.
 
     @property
     def reduces_row(self) -> bool:
@@ -154,7 +154,8 @@ class Description:
         if opcode in ("load", "index"):
             buffer = self.buffers[fields[0]]
             dtype = buffer.dtype if opcode == "load" else "int64"
-            return Instruction(opcode, dtype, buffer.axes, slot=fields[0])
+            pair = fields[1] if len(fields) > 1 else None
+            return Instruction(opcode, dtype, buffer.axes, slot=fields[0], pair=pair)
         if opcode == "scalar":
             return Instruction(opcode, self.scalars[fields[0]], (), slot=fields[0])
         if opcode == "apply":
@@ -164,9 +165,8 @@ class Description:
         if opcode == "store":
             return self._store(*fields)
         if opcode == "gather":
-            return self._indirect(
-                opcode, fields[0], (), Indirection(fields[1], fields[2], (), *fields[3:])
-            )
+            gather = self._indirect(opcode, fields[0], (), Indirection(fields[1], fields[2]))
+            return replace(gather, pair=fields[3] if len(fields) > 3 else None)
         if opcode == "scatter":
             slot, kind, value, index, stride, targets = fields
             indirection = Indirection(index, stride, tuple(targets or ()))

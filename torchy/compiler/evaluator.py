@@ -234,10 +234,8 @@ class Evaluator:
         return [self._evaluate(self.description.code[number], point) for point in points]
 
     def _evaluate(self, instruction: Instruction, point: Point) -> Value:
-        if instruction.opcode == "load":
-            return self.arguments.array(instruction.slot).load(point)
-        if instruction.opcode == "gather":
-            return self._gather(instruction, point)
+        if instruction.opcode in ("load", "gather"):
+            return self._fetch(instruction, point)
         if instruction.opcode == "index":
             return self.arguments.index(instruction.slot, point)
         if instruction.opcode == "scalar":
@@ -250,15 +248,17 @@ class Evaluator:
             self.builder, instruction.name, instruction.dtype, instruction.compute, arguments
         )
 
-    def _gather(self, instruction: Instruction, point: Point) -> Value:
-        assert instruction.indirection is not None
-        pair = instruction.indirection.pair
+    def _fetch(self, instruction: Instruction, point: Point) -> Value:
+        """The two of a pair ask for the same loads, which the builder writes once."""
+        pair = instruction.pair
         first = instruction if pair is None else self.description.code[pair]
-        table, offsets = self.arguments.array(first.slot), self.offsets(first, point)
+        array, second = self.arguments.array(first.slot), instruction is not first
+        if instruction.indirection is None:
+            return array.load(point) if pair is None else array.load_from_pair(point, second=second)
+        offsets = self.offsets(first, point)
         if pair is None:
-            return table.gather(point, offsets)
-        # Both ask for the same load, which the builder writes once.
-        return table.gather_from_pair(point, offsets, second=instruction is not first)
+            return array.gather(point, offsets)
+        return array.gather_from_pair(point, offsets, second=second)
 
     def _reducer(self, instruction: Instruction) -> Reducer:
         description = self.description

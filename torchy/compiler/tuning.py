@@ -71,10 +71,6 @@ class Tuning:
         description, code = self._description, self._description.code
         varying = [number for number, item in enumerate(code) if description.vector in item.axes]
         streams = sum(code[number].opcode in ("load", "store") for number in varying)
-        if description.split and any(
-            b.strides[description.vector] == 2 for b in description.buffers
-        ):
-            return 2 * PREFETCH_BYTES  # Parting the pairs, as of a complex sum, delays the loads.
         if len(self.passes) <= 1 and self._cost(varying) < streams * _COST_THAT_STALLS_A_STREAM:
             return 0
         return PREFETCH_BYTES * (1 + self.pairs_rows) // (2 if streams > _FEW_STREAMS else 1)
@@ -134,7 +130,9 @@ class Tuning:
     def _unit_cost(self, instruction: Instruction) -> int:
         description = self._description
         if instruction.opcode == "apply":
-            return ops.entry_for(instruction.name, instruction.dtype, instruction.compute).cost
+            entry = ops.entry_for(instruction.name, instruction.dtype, instruction.compute)
+            unbaked = len(instruction.operands) == len(instruction.arguments)
+            return max(entry.cost, entry.unbaked_cost if unbaked else 0)
         if description.indexes_lanes(instruction):
             return _GATHER_COST
         if any(description.code[number] is instruction for number in description.panel_axes):

@@ -15,9 +15,11 @@ constexpr int64_t kLongestFilterReach = 4096;
 constexpr int64_t kFilterRows = 32;
 constexpr int64_t kFilterColumns = 1024;
 
+}  // namespace
+
 // (input, weight, bias, stride, padding, dilation, transposed, output_padding, groups)
 // It is also asked before ATen has checked the arguments.
-bool can_filter(Routine::Arguments args) {
+bool has_shape_of_filter(Routine::Arguments args) {
   const at::Tensor& input = args[0].toTensor();
   const at::Tensor& weight = args[1].toTensor();
   const auto listed = [](const c10::IValue& arg) {
@@ -40,9 +42,16 @@ bool can_filter(Routine::Arguments args) {
   return !layer && groups > 0 && weight.size(0) / groups <= kMostFilterChannels &&
          weight.size(1) <= kMostFilterChannels &&
          weight.numel() / weight.size(0) <= kMostFilterTaps && reach <= kLongestFilterReach &&
-         setting(args[3], input.dim() - 3) == 1 && input.size(-1) >= kShortestFilterRow &&
-         input.stride(-1) == 1 && input.suggest_memory_format() == at::MemoryFormat::Contiguous &&
-         weight.suggest_memory_format() == at::MemoryFormat::Contiguous;
+         setting(args[3], input.dim() - 3) == 1 && input.size(-1) >= kShortestFilterRow;
+}
+
+namespace {
+
+bool can_filter(Routine::Arguments args) {
+  const at::Tensor& input = args[0].toTensor();
+  return has_shape_of_filter(args) && input.stride(-1) == 1 &&
+         input.suggest_memory_format() == at::MemoryFormat::Contiguous &&
+         args[1].toTensor().suggest_memory_format() == at::MemoryFormat::Contiguous;
 }
 
 // A task copies the inputs of its outputs into a slab, with zeros for the padding.

@@ -41,4 +41,7 @@ TORCHY_FOR_EACH_ROUTINE(TORCHY_DECLARE)
 inline constexpr std::array kRoutines{TORCHY_FOR_EACH_ROUTINE(TORCHY_ADDRESS)};
 #undef TORCHY_ADDRESS
 
+// Whether kFilter would take this convolution, if its operands were contiguous.
+bool has_shape_of_filter(Routine::Arguments args);
+
 }  // namespace torchy::cpu

@@ -56,6 +56,18 @@ Results total_of_parts(Arguments args) {
   return {kMean ? contiguous(sum.div(over->count)) : sum};
 }
 
+// (self, other)
+template <bool kConjugates>
+Results dot_product(Arguments args) {
+  const at::Tensor& z = args[0].toTensor();
+  const at::Tensor& w = args[1].toTensor();
+  if (z.dim() != 1 || !is_traceable(w, Numbers::kAny) || w.scalar_type() != z.scalar_type() ||
+      w.sizes() != z.sizes())
+    return {};
+  const at::Tensor terms = (kConjugates ? at::_conj_physical(z) : z).mul(w);
+  return {complex_sum(terms, *Over::parse(z, {}), /*keep=*/false)};
+}
+
 // (self, ord, dim, keepdim, dtype)
 Results norm_of_moduli(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
@@ -70,9 +82,10 @@ Results norm_of_moduli(Arguments args) {
 template <bool kRoot, bool kWithMean>
 Results variance_of_parts(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
+  const Dims dims = Over::parse(z, args[1])->dims;
   const auto moments = [&](const at::Tensor& part) {
-    return at::var_mean(part, at::IntArrayRef(Over::parse(z, args[1])->dims),
-                        args[2].toOptional<c10::Scalar>(), args[3].toBool());
+    return at::var_mean(part, at::IntArrayRef(dims), args[2].toOptional<c10::Scalar>(),
+                        args[3].toBool());
   };
   const auto [real_variance, real_mean] = moments(at::real(z));
   const auto [imag_variance, imag_mean] = moments(at::imag(z));
@@ -123,15 +136,19 @@ bool repays_total(Arguments args) {
   const auto over = Over::parse(z, args.size() == 2 ? c10::IValue() : args[1]);
   if (!over || !is_large_statistic(args)) return false;
   const int64_t last = over->dims.back();
+  const int64_t nbytes = layout_of(z).nbytes();
   if (last == z.dim() - 1)
-    return suits_complex_row_sum(over->count == z.numel() ? z.numel() : z.size(-1), z.nbytes());
+    return suits_complex_row_sum(over->count == z.numel() ? z.numel() : z.size(-1), nbytes);
   return over->count <= kMaxNestedExtent ||
-         suits_complex_column_sum(z.stride(last) * z.element_size());
+         suits_column_sum(z.stride(last) * z.element_size(), z.element_size() / 2, nbytes);
 }
 
 bool repays_product(Arguments args) {
-  return is_large_complex_product(args[0].toTensor().numel(), args[0].toTensor().nbytes());
+  const at::Tensor& z = args[0].toTensor();
+  return is_large_complex_product(z.numel(), layout_of(z).nbytes());
 }
+
+bool repays_dot(Arguments args) { return args[0].toTensor().numel() >= kLargeComplexDotProduct; }
 
 struct ComplexReduction {
   const char* name;
@@ -151,6 +168,8 @@ constexpr auto kComplexReductions = std::to_array<ComplexReduction>({
     {"var_mean.correction", variance_of_parts<false, true>, lacks_freedom},
     {"std_mean.correction", variance_of_parts<true, true>, lacks_freedom},
     {"prod.dim_int", short_product, nullptr, repays_product},
+    {"dot", dot_product<false>, nullptr, repays_dot},
+    {"vdot", dot_product<true>, nullptr, repays_dot},
     {"logsumexp", logsumexp},
     {"count_nonzero", count_nonzero},
     {"count_nonzero.dim_IntList", count_nonzero},
@@ -167,6 +186,10 @@ constexpr auto kComplexReductions = std::to_array<ComplexReduction>({
 void add_complex_rewrites(Handlers& handlers) {
   handlers["clone"] = record_conjugate_clone;
   handlers["clone"].also_takes = is_conjugate_view;
+  // Of real values, it is `dot`.
+  handlers["vdot"] = run_captured;
+  for (const char* name : {"dot", "vdot"})
+    handlers.at(name).may_round = at_least<kLargeComplexDotProduct>;
   const Handler whole = library_call();
   for (const ComplexReduction& reduction : kComplexReductions) {
     handlers.at(reduction.name).divert(takes_complex, [&reduction, whole](const Call& call) {
@@ -178,9 +201,6 @@ void add_complex_rewrites(Handlers& handlers) {
     });
   }
   handlers.at("prod").divert(takes_complex, whole);
-  // Of real values, it is `dot`.
-  handlers["vdot"] = {run_captured, at_least<kLargeDotProduct>};
-  handlers["vdot"].divert(takes_complex, whole);
 }
 
 }  // namespace torchy

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <ATen/ops/tensor.h>
+
 #include <vector>
 
 #include "core/layout.h"
+#include "core/thread_state.h"
 #include "cost/arithmetic.h"
 #include "ops/operator.h"
 
@@ -51,6 +54,9 @@ bool record_assignment_by_mask(const Call& call);
 // `x[mask]`: (self, indices)
 bool record_indexing_by_mask(const Call& call);
 
+// Reflection or replication of a dense batch in channels-last: (self, padding)
+Results pad_by_gathers(Arguments args, bool reflects);
+
 // These take complex values too: (self, dim, keepdim) and (self, dim).
 Results logsumexp(Arguments args);
 Results count_nonzero(Arguments args);
@@ -82,6 +88,11 @@ at::Tensor with_eager_strides(const at::Tensor& tensor, const Dims& strides);
 at::Tensor in_format(const at::Tensor& tensor, c10::MemoryFormat format);
 inline at::Tensor contiguous(const at::Tensor& tensor) {
   return in_format(tensor, c10::MemoryFormat::Contiguous);
+}
+template <class T>
+at::Tensor constant(const std::vector<T>& values, c10::ScalarType dtype) {
+  const NativeScope native;
+  return at::tensor(values, dtype);
 }
 // Half types are computed in float32 and rounded once.
 at::Tensor widened(const at::Tensor& tensor);

@@ -1,7 +1,4 @@
 // interpolate, as gathers along one axis after another.
-#include <ATen/ops/tensor.h>
-
-#include "core/thread_state.h"
 #include "cost/fusion.h"
 #include "cost/providers.h"
 #include "cpu/microkernels/table.h"
@@ -65,12 +62,6 @@ struct Resize {
     return shrinking;
   }
 };
-
-template <class T>
-Tensor constant(const std::vector<T>& values, c10::ScalarType dtype) {
-  const NativeScope native;
-  return at::tensor(values, dtype);
-}
 
 template <class Formula>
 bool follow(const std::vector<int64_t>& positions, const Formula& formula) {

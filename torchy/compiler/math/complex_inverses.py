@@ -13,15 +13,12 @@ from torchy.compiler.math.power import hypot
 from torchy.compiler.math.trigonometry import atan2
 from torchy.compiler.vector import Value
 
-# From here on, z * z + 1 is z * z in either type.
-_FAR = 2.0**30
-
 
 def _arcsine_terms(z: Complex) -> tuple[Value, Value]:
     """The real part of sqrt(1 - z * z), and the size of the arcsine's imaginary part."""
     x, y = abs(z.real), abs(z.imag)
     left, right = sqrt(Complex(1 - x, y)), sqrt(Complex(1 + x, y))
-    far = (x > _FAR) | (y > _FAR)
+    far = (x > logarithm.FAR) | (y > logarithm.FAR)
     adjacent = select(far, y, fma(left.real, right.real, left.imag * right.imag))
     height = logarithm.asinh(fma(left.real, right.imag, left.imag * right.real))
     return select(x.eq(0), 1, adjacent), select(far, log(z).real + math.log(2), height)
@@ -53,8 +50,8 @@ def atanh(z: Complex) -> Complex:
     real = logarithm.log1p(4 * x / fma(1 - x, 1 - x, y * y)) * 0.25
     imag = atan2(y + y, fma(-y, y, (1 - x) * (1 + x))) * 0.5
     # Beside the pole, the square of y may vanish.
-    real = select(x.eq(1) & (y < 1 / _FAR), (math.log(2) - logarithm.log(y)) * 0.5, real)
-    far, modulus = (x > _FAR) | (y > _FAR), hypot(x, y)
+    real = select(x.eq(1) & (y < 1 / logarithm.FAR), (math.log(2) - logarithm.log(y)) * 0.5, real)
+    far, modulus = (x > logarithm.FAR) | (y > logarithm.FAR), hypot(x, y)
     real = select(x.eq(0) | modulus.eq(math.inf), 0, select(far, x / modulus / modulus, real))
     imag = select(far & ~y.is_nan() & ~modulus.is_nan(), math.pi / 2, imag)
     return Complex(copysign(real, z.real), copysign(imag, z.imag))

@@ -30,7 +30,7 @@ _LOG10_E = {
     "float64": (0.4342944819032518, 1.098319650216765e-17),
 }
 # From here on, x * x + 1 is x * x in either type.
-_HUGE = 2.0**30
+FAR = 2.0**30
 
 
 def log(x: Value) -> Value:
@@ -95,7 +95,7 @@ def log10(x: Value) -> Value:
 
 def _log1p_or_doubled(x: Value, argument: Value) -> Value:
     """log1p(argument), which for a huge x is log(2 * x)."""
-    huge = x > _HUGE
+    huge = x > FAR
     result = log1p(select(huge, x - 1, argument))
     return select(huge, result + math.log(2), result)
 

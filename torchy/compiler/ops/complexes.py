@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from torchy.compiler.complexes import Complex
 from torchy.compiler.math import complex_functions, complex_inverses, trigonometry
@@ -159,8 +160,8 @@ OPS = {
     "addcdiv": _inexact(_addcdiv, 32),
     "lerp.Scalar": _LERP,
     "lerp.Tensor": _LERP,
-    # As in eager's vector loop. The runtime leaves to ATen what its scalar loop would get.
-    "neg": _inexact(lambda z: minus(number(z, 0), z), 2),
+    # Eager's scalar loop flips the signs instead, so a zero picks the other side of a branch cut.
+    "neg": replace(_inexact(lambda z: minus(number(z, 0), z), 2), vector_loop_only=True),
     "logical_and": _logical(operator.and_),
     "logical_or": _logical(operator.or_),
     "logical_xor": _logical(operator.xor),
@@ -202,8 +203,7 @@ OPS = {
     "tanh_backward": _inexact(lambda grad, y: mul(grad, conj(_one_minus(mul(y, y)))), 14),
     "silu": _inexact(lambda z: div(z, complex_functions.one_plus_exp_of_negative(z)), 120),
     "silu_backward": _inexact(_silu_backward, 140),
-    # The cost is that of the usual, baked exponents.
-    "pow.Tensor_Scalar": _inexact(_pow_number, 6),
+    "pow.Tensor_Scalar": replace(_inexact(_pow_number, 6), unbaked_cost=250),
     "pow.Tensor_Tensor": _inexact(complex_functions.power, 250),
     "pow.Scalar": Pointwise(
         _promoted(_pow_of_number), 130, exact=False, dtypes="c", layout="contiguous"

@@ -29,6 +29,8 @@ class Pointwise:
     baked: for a Scalar argument, the values that arrive as literals.
     divisor: the argument that, with integers, must be a Python number other than 0 and -1.
     reads_self: false if the first argument is only overwritten. It then arrives as None.
+    unbaked_cost: the cost where a Scalar is not one of its baked values, if that is higher.
+    vector_loop_only: whether this unary op is left to ATen wherever eager's scalar loop would run.
     """
 
     lower: Lowering
@@ -44,6 +46,8 @@ class Pointwise:
     baked: dict[str, Sequence[float]] = field(default_factory=dict)
     divisor: str = ""
     reads_self: bool = True
+    unbaked_cost: int = 0
+    vector_loop_only: bool = False
 
 
 def math_dtype(compute: str) -> str:

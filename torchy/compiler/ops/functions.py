@@ -104,6 +104,7 @@ OPS = {
         exact_literals=(0, 1, 2, 3, -0.5, -1, -2),
         dtypes="ihf",
         baked={"exponent": tuple(_FIXED_POWERS)},
+        unbaked_cost=70,
     ),
     "pow.Tensor_Tensor": Pointwise(widened(_pow), 70, exact=False, dtypes="ihf"),
     "pow.Scalar": Pointwise(
