@@ -84,6 +84,11 @@ bool capture_key_is_active();
 // PyTorch's C++ fake tensor mode, to which the key then belongs.
 bool fake_mode_is_on();
 // Whether a tracer would see, or replace, the ops that an op's own kernel calls.
-bool inner_ops_are_watched();
+inline bool inner_ops_are_watched() {
+  constexpr c10::DispatchKeySet kWatchers{c10::DispatchKey::Tracer,
+                                          c10::DispatchKey::PythonDispatcher};
+  const auto keys = c10::impl::tls_local_dispatch_key_set();
+  return ((keys.included_ - keys.excluded_) & kWatchers).raw_repr() != 0;
+}
 
 }  // namespace torchy

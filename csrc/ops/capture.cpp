@@ -71,30 +71,7 @@ bool steps_aside(const Operator& op, const Operands& operands) {
   return !worth_fusing && own_ledger.steps_aside();
 }
 
-}  // namespace
-
-bool thread_is_lazy() {
-  return settings().enabled.load(std::memory_order_relaxed) && this_thread.eager_depth == 0 &&
-         !inner_ops_are_watched();
-}
-
-bool thread_is_aside() {
-  if (!own_ledger.is_aside() || settings().backend == Backend::kJit) return false;
-  const ThreadState& thread = this_thread;
-  // In a strict region, running at once could raise.
-  return thread.strict_depth == 0 && !thread.decomposing && !thread.must_defer;
-}
-
-void prepare_operands(const Operator& op, const Operands& operands) {
-  const ThreadState& thread = this_thread;
-  const auto is_ready = [&](const Operands::Tensor& tensor) {
-    const LazyImpl* lazy = LazyImpl::from(tensor.impl);
-    if (lazy == nullptr)
-      return !tensor.written || !tensor.impl->is_cpu() || is_untracked(*tensor.impl);
-    return !pin(lazy->cell(), thread) && !(tensor.written && may_have_readers(lazy->cell()));
-  };
-  if (!operands.storage && std::ranges::all_of(operands.tensors, is_ready)) return;
-
+[[gnu::noinline]] void bring_up_to_date(const Operator& op, const Operands& operands) {
   c10::SmallVector<Cell*, 4> stale;
   c10::SmallVector<const c10::TensorImpl*, 1> filled;
   c10::SmallVector<const c10::Storage*, 2> written;
@@ -113,7 +90,7 @@ void prepare_operands(const Operator& op, const Operands& operands) {
   };
   const Scoped<int> lenient(
       this_thread.strict_depth,
-      std::ranges::any_of(operands.tensors, only_by_history) ? 0 : thread.strict_depth);
+      std::ranges::any_of(operands.tensors, only_by_history) ? 0 : this_thread.strict_depth);
   const TraceLock lock;
   const Reason reads = op.returns_tensors || op.written != 0 ? Reason::kOp : Reason::kRead;
   const Cause cause{op.route == Route::kCollective ? Reason::kShared : reads, &op};
@@ -136,7 +113,35 @@ void prepare_operands(const Operator& op, const Operands& operands) {
   if (operands.storage) prepare(*operands.storage);
 }
 
-Capture::Capture(const Operator& op, const Operands& operands) : op_(op), operands_(operands) {
+}  // namespace
+
+bool thread_is_lazy() {
+  return settings().enabled.load(std::memory_order_relaxed) && this_thread.eager_depth == 0 &&
+         !inner_ops_are_watched();
+}
+
+bool thread_is_aside() {
+  if (!own_ledger.is_aside() || settings().backend == Backend::kJit) return false;
+  const ThreadState& thread = this_thread;
+  // In a strict region, running at once could raise.
+  return thread.strict_depth == 0 && !thread.decomposing && !thread.must_defer;
+}
+
+void prepare_operands(const Operator& op, const Operands& operands) {
+  const ThreadState& thread = this_thread;
+  const auto is_ready = [&](const Operands::Tensor& tensor) {
+    const LazyImpl* lazy = LazyImpl::from(tensor.impl);
+    if (lazy == nullptr)
+      return !tensor.written || !tensor.impl->is_cpu() || is_untracked(*tensor.impl);
+    return !pin(lazy->cell(), thread) && !(tensor.written && may_have_readers(lazy->cell()));
+  };
+  if (operands.storage || !std::ranges::all_of(operands.tensors, is_ready))
+    bring_up_to_date(op, operands);
+}
+
+// This and pass_on() are all that most ops pay for, so what they call is inlined.
+[[gnu::flatten]] Capture::Capture(const Operator& op, const Operands& operands)
+    : op_(op), operands_(operands) {
   if (!was_native_ && thread_.pin_token != 0) unpin_all();
   if (op.route == Route::kView && !operands.tensors.empty() &&
       is_dense(*operands.tensors.front().impl) && !has_sign_bit(operands) &&
@@ -206,7 +211,7 @@ at::Tensor Capture::make_view(const Layout& layout) {
   return view;
 }
 
-void Capture::pass_on() {
+[[gnu::flatten]] void Capture::pass_on() {
   note_passing();
   if (way_ == Way::kNow) return run_now();
   thread_.metadata_only = way_ == Way::kView || op_.route == Route::kMetadataComposite;

@@ -286,7 +286,8 @@ def test_sums_over_any_dimensions(order, dims, keep, auto):
     ("shape", "reduce"),
     [
         ((256, 256), torch.sum),
-        ((4096, 32), lambda z: z.sum(0)),
+        ((8192, 32), lambda z: z.sum(0)),
+        ((16384, 32), lambda z: z.sum(1)),
         ((16384, 3), lambda z: z.prod(1)),
     ],
 )
