@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/thread_state.h"
+#include "cpu/library/work.h"
 #include "runtime/runtime.h"
 #include "runtime/versions.h"
 
@@ -72,25 +73,34 @@ void Destination::inherit_from_base() const {
   const auto copy = [&](int64_t begin, int64_t end) {
     std::memcpy(static_cast<char*>(data_) + begin, inheritance_->base + begin, end - begin);
   };
+  const int64_t cost = (inheritance_->nbytes - layout.nbytes()) / 4 * cpu::kReadCost;
   // Where the write covers long rows, only the gaps between them are copied.
   constexpr int64_t kLongRow = 128;
   const auto order = layout.memory_order();
   if (order.empty() || layout.strides[order.back()] != 1 || layout.sizes[order.back()] < kLongRow) {
-    return copy(0, inheritance_->nbytes);
+    return cpu::share(inheritance_->nbytes, inheritance_->nbytes / 4 * cpu::kReadCost,
+                      [&](cpu::Range bytes) { copy(bytes.begin, bytes.end); });
   }
   const int64_t row = layout.sizes[order.back()];
-  int64_t copied = 0;
-  for (int64_t index = 0; index < layout.numel() / row; ++index) {
+  const int64_t rows = layout.numel() / row;
+  const auto start_of = [&](int64_t index) {
     int64_t start = layout.offset;
-    int64_t rest = index;
     for (auto dim = order.rbegin() + 1; dim != order.rend(); ++dim) {
-      start += rest % layout.sizes[*dim] * layout.strides[*dim];
-      rest /= layout.sizes[*dim];
+      start += index % layout.sizes[*dim] * layout.strides[*dim];
+      index /= layout.sizes[*dim];
     }
-    copy(copied, start * layout.itemsize());
-    copied = (start + row) * layout.itemsize();
-  }
-  copy(copied, inheritance_->nbytes);
+    return start * layout.itemsize();
+  };
+  // Each thread takes the gaps beside the rows that it is about to write.
+  constexpr int64_t kCostOfGap = 1024;
+  cpu::share(rows + 1, cost + rows * kCostOfGap, [&](cpu::Range gaps) {
+    int64_t copied = gaps.begin == 0 ? 0 : start_of(gaps.begin - 1) + row * layout.itemsize();
+    for (int64_t gap = gaps.begin; gap < gaps.end; ++gap) {
+      const int64_t start = gap < rows ? start_of(gap) : inheritance_->nbytes;
+      copy(copied, start);
+      copied = start + row * layout.itemsize();
+    }
+  });
 }
 
 void Destination::settle() {

@@ -58,6 +58,20 @@ def test_a_pair_of_gathers(dtype, length):
     assert out.equal(table[index + 1] - table[index])
 
 
+@pytest.mark.parametrize("length", [3, 16, 77])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_a_pair_of_loads(dtype, length):
+    pairs = table_of(dtype).flatten()[: 10 * length].clone().view(5, length, 2)
+    out = torch.zeros(5, length, dtype=pairs.dtype)
+    buffers = [[dtype, [None, 2]], [dtype, [None, 2]], [dtype, [None, 1]]]
+    subtract = ["apply", "sub.Tensor", dtype, dtype, [{"value": 0}, {"value": 1}, 1]]
+    code = [["load", 0, 1], ["load", 1, 1], subtract, ["store", 2, 2]]
+    even, odd = pairs.unbind(2)
+    operands = [(tensor.data_ptr(), tensor.stride()) for tensor in (odd, even, out)]
+    launch(describe(LOOPS, 1, buffers, code), out.shape, operands)
+    assert out.equal(odd - even)
+
+
 @pytest.mark.parametrize("length", [3, 29])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_scatter_adds_in_order_to_its_own_targets(dtype, length):

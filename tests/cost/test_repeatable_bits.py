@@ -5,7 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from support.runtime import assert_equal, compiling, counter, run_eagerly, start_counting, using
+from support.runtime import (
+    assert_equal,
+    assert_like_eager,
+    compiling,
+    counter,
+    run_eagerly,
+    start_counting,
+    using,
+)
 from support.values import rand
 
 import torchy
@@ -251,3 +259,8 @@ def test_column_sums_have_the_same_bits_however_many_share_a_kernel(rows, dtype,
         torchy.flush(together)
     assert counter("kernel_launches") == 1
     assert_equal(together, apart, exact=True)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(torch.float32, 64), (torch.float64, 32)])
+def test_a_column_sum_that_a_kernel_would_lose_stays_with_aten(dtype, width, auto):
+    assert_like_eager(lambda: (rand(8192, width).to(dtype) / 3).sum(0), auto, exact=True)

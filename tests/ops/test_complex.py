@@ -295,6 +295,20 @@ def test_a_reduction_that_a_kernel_would_lose_stays_with_aten(shape, reduce, aut
     assert_like_eager(lambda: reduce(1 - waves(*shape)), auto, exact=True)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("product", [torch.dot, torch.vdot])
+def test_a_long_dot_product_is_one_kernel(product, dtype, auto):
+    def operands():
+        z = waves(300_001).to(dtype)
+        torchy.flush(z)
+        return z + (1 + 2j), z.flip(0) + 3j
+
+    assert_like_eager(lambda: product(*operands()), auto)
+    assert "1 kernel" in str(torchy.explain(product(*operands())))
+    with pytest.raises(RuntimeError, match="inconsistent tensor size"):
+        product(operands()[0], operands()[1][1:])
+
+
 def test_a_whole_sum_reads_its_terms_once(jit):
     z = waves(300, 400)
     start_counting()

@@ -246,3 +246,17 @@ def test_an_extreme_and_its_index_take_one_search(jit):
     x = rand(300, 401)
     alone = comparisons((x * 2).max(1).values)
     assert 0 < alone == comparisons(*(x * 2).max(1))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.uint8])
+def test_even_and_odd_elements_are_loaded_together(dtype, first, jit):
+    def program():
+        x = (rand(37, 202).abs() * 20).to(dtype)
+        torchy.flush(x)
+        left, right = x[:, first:-2:2], x[:, first + 1 : -1 : 2]
+        result = left * 3 + right
+        right += left
+        return result, x
+
+    assert_like_eager(program, jit, exact=True)

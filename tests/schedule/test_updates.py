@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from support.runtime import assert_equal, counter, run_eagerly, start_counting
-from support.values import whole
+from support.runtime import assert_equal, assert_like_eager, counter, run_eagerly, start_counting
+from support.values import rand, whole
 
 import torchy
 
@@ -123,3 +123,17 @@ def test_a_reader_much_larger_than_the_buffer_stays_pending_on_a_copy(backend):
     assert torchy.is_pending(table)
     assert counter("bytes_inherited") == 4 * (10_000 - 4)
     assert torch.equal(x[4:], whole(10_000)[4:])
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("width", [100, 300])
+def test_threads_share_the_copying_of_what_a_stencil_leaves(width, threads, jit):
+    def program():
+        torch.set_num_threads(threads)
+        u = rand(23, 41, width)
+        torchy.flush(u)
+        u[1:-1, 2:, 3:-1] += u[2:, :-2, 4:] - u[:-2, 1:-1, :-4]
+        return u
+
+    assert_like_eager(program, jit, exact=True)
+    assert counter("bytes_inherited") > 0

@@ -1,0 +1,53 @@
+"""Reflection and replication in channels-last are a gather of pixels, where that wins."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.runtime import assert_like_eager, counter, start_counting
+from support.values import rand
+
+import torchy
+
+
+def stored(*sizes, dtype=torch.float32, last=True):
+    x = rand(*sizes).to(dtype)
+    x = x.movedim(1, -1).contiguous().movedim(-1, 1) if last else x
+    torchy.flush(x)
+    start_counting()
+    return x
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("sizes", "pads"),
+    [
+        ((3, 8, 70, 90), (1, 2, 3, 0)),
+        ((1, 3, 200, 300), (0, 0, 199, 5)),
+        ((2, 5, 20, 30, 40), (2, 1, 0, 3, 4, 4)),
+        ((9000, 4, 2, 2), (1, 1, 1, 1)),
+        ((1, 2, 1, 70000), (3, 3, 0, 0)),
+    ],
+)
+def test_it_is_a_gather(sizes, pads, dtype, mode, auto):
+    assert_like_eager(lambda: F.pad(stored(*sizes, dtype=dtype), pads, mode), auto, exact=True)
+    assert counter("rewrites")["decomposition"] == 1
+
+
+def test_it_fuses_with_what_follows(jit):
+    x = stored(2, 8, 40, 50)
+    assert "1 kernel" in str(torchy.explain(F.pad(x, (1, 1, 1, 1), "reflect") * 2 + 1))
+
+
+@pytest.mark.parametrize(("sizes", "last"), [((3, 8, 70, 90), False), ((1, 128, 40, 40), True)])
+def test_planes_and_wide_pixels_stay_with_aten(sizes, last, auto):
+    def program():
+        return F.pad(stored(*sizes, last=last), (1, 1, 1, 1), "reflect")
+
+    assert_like_eager(program, auto, exact=True, deferred=0)
+    assert "decomposition" not in counter("rewrites")
+
+
+def test_too_wide_a_reflection_raises_at_its_statement(auto):
+    with pytest.raises(RuntimeError, match="Padding size should be less"):
+        F.pad(stored(3, 8, 70, 90), (90, 0, 0, 0), "reflect")
