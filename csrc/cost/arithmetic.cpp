@@ -33,6 +33,12 @@ int parts_of(const Layout& terms, int64_t length, bool innermost) {
 
 }  // namespace
 
+bool has_spaced_doubles(const Layout& terms) {
+  if (c10::toRealValueType(terms.dtype) != c10::kDouble) return false;
+  const auto order = terms.memory_order();
+  return !order.empty() && terms.strides[order.back()] * terms.itemsize() > 8 * kMaxUnrolledExtent;
+}
+
 bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elements) {
   return line >= 8 * kBlockOfMoments && elements >= int64_t{1} << 21 &&
          !(by_rows && terms <= kMaxMultiPassRow);

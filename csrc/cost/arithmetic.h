@@ -26,6 +26,9 @@ constexpr bool is_large_reduction(int64_t elements, int64_t results) {
   return elements + (results < elements ? 32 * results : 0) >= 32768;
 }
 
+// A kernel would put each such term into a lane by itself, while ATen adds it where it lies.
+bool has_spaced_doubles(const Layout& terms);
+
 // An op that is decomposed has more to record, and ATen has fused it already. By the elements of
 // its largest argument:
 constexpr int64_t kLargeStatistic = 32768;

@@ -152,6 +152,8 @@ bool pads_in_pieces(const Padding& padding) {
 bool pads_by_gathers(const Padding& padding) {
   const auto& [channels, elements, bytes, channels_last, pending, behind_relayout] = padding;
   if (!channels_last || elements < 1 << 17) return false;
+  // Each lane then fetches a pixel of its own, which is slow from memory.
+  if (channels <= 2) return elements * bytes <= kCachedBytes;
   return channels * bytes <= 64 ||
          (!pending && elements >= 1 << (channels * bytes <= 128 ? 19 : 22));
 }

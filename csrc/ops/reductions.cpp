@@ -109,6 +109,7 @@ Value* append_float_sum(const Call& call, uint32_t dims, bool keep, c10::ScalarT
 }
 
 bool suits_kernel_sum(const Layout& terms, uint32_t dims) {
+  if (has_spaced_doubles(terms)) return false;
   const auto order = terms.memory_order();
   if (order.size() < 2 || Axes::contains(dims, order.back())) return true;
   const auto row = std::ranges::find_if(order.rbegin(), order.rend(),

@@ -264,3 +264,8 @@ def test_column_sums_have_the_same_bits_however_many_share_a_kernel(rows, dtype,
 @pytest.mark.parametrize(("dtype", "width"), [(torch.float32, 64), (torch.float64, 32)])
 def test_a_column_sum_that_a_kernel_would_lose_stays_with_aten(dtype, width, auto):
     assert_like_eager(lambda: (rand(8192, width).to(dtype) / 3).sum(0), auto, exact=True)
+
+
+@pytest.mark.parametrize("reduce", [torch.sum, torch.mean, torch.var, torch.norm])
+def test_one_column_of_doubles_is_reduced_by_aten(reduce, auto):
+    assert_like_eager(lambda: reduce((rand(70000, 6).double() / 3)[:, 1]), auto, exact=True)

@@ -260,3 +260,15 @@ def test_even_and_odd_elements_are_loaded_together(dtype, first, jit):
         return result, x
 
     assert_like_eager(program, jit, exact=True)
+
+
+@pytest.mark.parametrize("rows", [5, 4099])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8, torch.complex64, torch.complex128])
+def test_columns_of_a_table_are_read_and_written_where_they_lie(dtype, rows, jit):
+    def program():
+        table = (rand(rows, 7) * 9).round().to(dtype)
+        torchy.flush(table)
+        table[:, 1] += table[:, 0] - table[:, 6].flip(0)
+        return table, table[:, 2] + table[:, 5]
+
+    assert_like_eager(program, jit, exact=True)

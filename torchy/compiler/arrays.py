@@ -54,6 +54,10 @@ class Array:
             data = self._reverse(self._read(address, lanes, mask), lanes)
         elif isinstance(stride, int) and stride in SHORT_STRIDES:
             data = self._load_short_stride(point, position, stride)
+        elif position.remaining is None:
+            data = registers.read_spaced(
+                self.builder, self.address(point), self.dtype, stride, lanes
+            )
         else:
             data = registers.gather(self.builder, self.address(point), self.dtype, stride, position)
         return self.builder.from_memory(data, self.dtype, lanes)
@@ -202,6 +206,8 @@ class Array:
             self._write(address, lanes, mask, self._reverse(data, lanes))
         elif stride in SHORT_STRIDES and builder.target.has_mask_registers:
             self._store_interleaved(point, position, [value], int(stride))
+        elif position.remaining is None:
+            registers.write_spaced(builder, self.address(point), self.dtype, stride, lanes, data)
         else:
             registers.scatter(builder, self.address(point), self.dtype, stride, position, data)
 

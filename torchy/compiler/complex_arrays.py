@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from torchy.compiler.arrays import Array
+from torchy.compiler import registers
+from torchy.compiler.arrays import SHORT_STRIDES, Array
 from torchy.compiler.complexes import Complex
 from torchy.compiler.points import Point, Position
-from torchy.compiler.vector import PARTS, Value
+from torchy.compiler.vector import PARTS, Value, memory_type
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,15 @@ class ComplexArray(Array):
         )
 
     def load(self, point: Point) -> Value:
-        return Complex(*(Array.load(self, part) for part in _parts(point)))
+        builder, dtype, parts = self.builder, self.dtype, _parts(point)
+        stride, position = self._along_vector(parts[0])
+        if stride in (0, *SHORT_STRIDES) or position.remaining is not None:
+            return Complex(*(Array.load(self, part) for part in parts))
+        lanes = position.lanes
+        both = registers.read_spaced(builder, self.address(parts[0]), dtype, stride, lanes, 2)
+        vector = memory_type(dtype, 2 * lanes)
+        picked = (builder.shuffle(vector, both, "poison", range(at, 2 * lanes, 2)) for at in (0, 1))
+        return Complex(*(builder.from_memory(data, dtype, lanes) for data in picked))
 
     def store(self, values: dict[Point, Value]) -> None:
         parts: dict[Point, Value] = {}

@@ -50,7 +50,10 @@ class Panels:
             for pieces, columns in self._blocks(number, axis, points):
                 count = len(columns)
                 data = [registers.read(builder, at, load.dtype, count, None) for at in pieces]
-                rows = [self._join(load.dtype, data[at::count], count) for at in range(count)]
+                rows = [
+                    registers.join(builder, load.dtype, data[at::count], count)
+                    for at in range(count)
+                ]
                 transposed = registers.transpose(builder, load.dtype, lanes, rows)
                 for address, column in zip(columns, transposed, strict=True):
                     registers.write(builder, address, load.dtype, lanes, None, column)
@@ -106,11 +109,3 @@ class Panels:
                 [address(memory, row, column) for row in rows],
                 [address(panel, first, builder.add(column, at)) for at in range(count)],
             )
-
-    def _join(self, dtype: str, pieces: list[str], lanes: int) -> str:
-        while len(pieces) > 1:
-            pairs = zip(pieces[::2], pieces[1::2], strict=True)
-            vector = memory_type(dtype, lanes)
-            pieces = [self._builder.shuffle(vector, *pair, range(2 * lanes)) for pair in pairs]
-            lanes *= 2
-        return pieces[0]

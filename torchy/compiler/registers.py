@@ -107,6 +107,40 @@ def prefetch(builder: ScopedBuilder, address: str, distance: int) -> None:
     builder.hint(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
 
 
+def _spaced(builder: ScopedBuilder, address: str, dtype: str, stride: Int, lanes: int) -> list[str]:
+    addresses = [address]
+    while len(addresses) < lanes:
+        addresses.append(advance(builder, addresses[-1], dtype, stride))
+    return addresses
+
+
+def join(builder: ScopedBuilder, dtype: str, pieces: list[str], lanes: int) -> str:
+    """One register from pieces of so many lanes."""
+    while len(pieces) > 1:
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        pieces = [
+            builder.shuffle(memory_type(dtype, lanes), *two, range(2 * lanes)) for two in pairs
+        ]
+        lanes *= 2
+    return pieces[0]
+
+
+def read_spaced(
+    builder: ScopedBuilder, address: str, dtype: str, stride: Int, count: int, width: int = 1
+) -> str:
+    """Evenly spaced pieces, a load for each. AMD's prefetchers would not follow a gather."""
+    places = _spaced(builder, address, dtype, stride, count)
+    return join(builder, dtype, [read(builder, at, dtype, width, None) for at in places], width)
+
+
+def write_spaced(
+    builder: ScopedBuilder, address: str, dtype: str, stride: Int, lanes: int, data: str
+) -> None:
+    for lane, place in enumerate(_spaced(builder, address, dtype, stride, lanes)):
+        element = builder.shuffle(memory_type(dtype, lanes), data, "poison", [lane])
+        write(builder, place, dtype, 1, None, element)
+
+
 def gather(
     builder: ScopedBuilder,
     address: str,

@@ -129,7 +129,7 @@ bool lacks_freedom(Arguments args) { return !(degrees_of_freedom(args) > 0); }
 // It may convert its input to a real dtype.
 bool counts_nonzeros(Arguments args) { return args[1].toScalar().equal(0); }
 
-bool is_large_statistic(Arguments args) { return args[0].toTensor().numel() >= kLargeStatistic; }
+bool is_large_statistic(Arguments args) { return repays_statistic(args[0].toTensor()); }
 
 bool repays_total(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
@@ -148,7 +148,9 @@ bool repays_product(Arguments args) {
   return is_large_complex_product(z.numel(), layout_of(z).nbytes());
 }
 
-bool repays_dot(Arguments args) { return args[0].toTensor().numel() >= kLargeComplexDotProduct; }
+bool repays_dot(Arguments args) {
+  return args[0].toTensor().numel() >= kLargeComplexDotProduct && is_large_statistic(args);
+}
 
 struct ComplexReduction {
   const char* name;

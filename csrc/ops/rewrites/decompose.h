@@ -60,6 +60,8 @@ Results pad_by_gathers(Arguments args, bool reflects);
 // These take complex values too: (self, dim, keepdim) and (self, dim).
 Results logsumexp(Arguments args);
 Results count_nonzero(Arguments args);
+// Whether a reduction of this tensor gains by being decomposed.
+bool repays_statistic(const at::Tensor& x);
 // Of a variance, which warns unless they are positive: (self, dim, correction, ...)
 double degrees_of_freedom(Arguments args);
 

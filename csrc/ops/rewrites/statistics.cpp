@@ -152,7 +152,12 @@ double degrees_of_freedom(Arguments args) {
   return static_cast<double>(over->count) - (args[2].isNone() ? 1 : args[2].toScalar().toDouble());
 }
 
+bool repays_statistic(const at::Tensor& x) {
+  return x.numel() >= kLargeStatistic && x.dim() <= kMaxRank && !has_spaced_doubles(layout_of(x));
+}
+
 void add_statistics_decompositions(Handlers& handlers) {
+  const auto is_large = [](const Call& call) { return repays_statistic(call.tensor(0)); };
   for (const auto& [name, decomposition] : std::to_array<std::pair<const char*, Decomposition>>({
            {"mean", mean},
            {"mean.dim", mean},
@@ -173,7 +178,7 @@ void add_statistics_decompositions(Handlers& handlers) {
            {"triu", triangle<true>},
            {"tril", triangle<false>},
        })) {
-    handlers[name] = decomposed(decomposition, at_least<kLargeStatistic>);
+    handlers[name] = decomposed(decomposition, is_large, at_least<kLargeStatistic>);
   }
 }
 
