@@ -43,14 +43,24 @@ double broadcast_rows(const Node& node) {
                   : 0;
 }
 
+// A kernel puts each element of such an input into a lane by itself.
+double spaced_inputs(const Node& node) {
+  return static_cast<double>(std::ranges::count_if(node.inputs, [](const Operand& input) {
+    const int along = densest_dim(input.layout);
+    return along >= 0 && input.layout.strides[along] > kMaxUnrolledExtent;
+  }));
+}
+
 // What ATen's loops lose beside a kernel's.
 double arithmetic_time(const Node& node) {
   constexpr double kPerInstruction = 0.01;
   constexpr double kPerLoneElement = 0.5;
   constexpr double kPerRow = 5;
+  constexpr double kPerSpacedElement = 0.01;
   if (node.kind == NodeKind::kReduction)
     return kPerRow * static_cast<double>(node.layout().numel());
-  return (kPerInstruction * std::max(cost_of(node) - 1, 0) +
+  return (kPerInstruction * std::max(cost_of(node) - 1, 0) -
+          kPerSpacedElement * spaced_inputs(node) +
           (transposes(node) || gathers_lanes(node) ? kPerLoneElement : 0)) *
              static_cast<double>(node.layout().numel()) +
          kPerRow * broadcast_rows(node);
