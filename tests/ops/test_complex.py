@@ -309,6 +309,17 @@ def test_a_long_dot_product_is_one_kernel(product, dtype, auto):
         product(operands()[0], operands()[1][1:])
 
 
+@pytest.mark.parametrize("keep", [False, True])
+@pytest.mark.parametrize("name", ["sum", "mean", "var", "std", "logsumexp", "any"])
+@pytest.mark.parametrize(
+    ("shape", "dims"),
+    [((1, 99), (1,)), ((99, 1), (0,)), ((1, 9, 1, 11), (1, 3)), ((1, 99), (0,)), ((99, 1), (1,))],
+)
+def test_a_reduction_keeps_the_other_dimensions_of_size_one(shape, dims, name, keep, jit):
+    options = {"correction": 0} if name in ("var", "std") else {}
+    assert_like_eager(lambda: getattr(1 - waves(*shape), name)(dims, keepdim=keep, **options), jit)
+
+
 def test_a_whole_sum_reads_its_terms_once(jit):
     z = waves(300, 400)
     start_counting()

@@ -39,7 +39,8 @@ at::Tensor complex_sum(const at::Tensor& z, const Over& over, bool keep) {
   const bool flat = over.count == z.numel() && z.is_contiguous();
   const at::Tensor terms = flat ? z.view(-1) : z;
   const auto total = [&](const at::Tensor& part) {
-    return flat ? part.sum().view(Dims(keep ? z.dim() : 0, 1)) : part.sum(over.dims, keep);
+    return flat ? part.sum().view(Dims(z.dim() - (keep ? 0 : over.dims.size()), 1))
+                : part.sum(over.dims, keep);
   };
   return at::complex(total(at::real(terms)), total(at::imag(terms)));
 }
