@@ -56,7 +56,7 @@ constexpr bool suits_column_sum(int64_t row_bytes, int64_t element_bytes, int64_
 }
 // ATen adds complex values without parting them, and reads them faster beyond the cache.
 constexpr bool suits_complex_row_sum(int64_t length, int64_t nbytes) {
-  return length <= 2 || (length >= 128 && nbytes >= 4 << 20 && nbytes < kCachedBytes);
+  return length <= 2 || (length >= 128 && nbytes >= 6 << 20 && nbytes < kCachedBytes);
 }
 constexpr bool is_large_complex_product(int64_t elements, int64_t nbytes) {
   return elements >= 131072 && nbytes <= kCachedBytes;
@@ -94,6 +94,10 @@ constexpr bool is_short_product(int64_t m, int64_t n, int64_t k) {
   return k <= 4 || (m <= 8 && n <= 8 && k <= 8);
 }
 constexpr bool is_large_short_product(int64_t results) { return results >= 32768; }
+// From memory, ATen's loop reads rows of eight faster than a kernel gathers them, for one use each.
+constexpr bool suits_short_product(int64_t n, int64_t k, int64_t left_bytes) {
+  return n > 1 || k < 8 || left_bytes <= kCachedBytes;
+}
 
 // A convolution's gradients and the like, by the elements of their first argument.
 constexpr bool is_large_library_call(int64_t elements) { return elements >= 512; }

@@ -75,6 +75,7 @@ class Arguments:
             description.vector,
             channel_axes[0] if channel_axes and stride in SHORT_STRIDES else None,
             prefetch_bytes=self._prefetch_bytes if self._streams(slot) else 0,
+            streams=self._streams(slot),
         )
         return ComplexArray.of(array) if buffer.dtype in PARTS else array
 

@@ -10,6 +10,7 @@ from torchy.compiler.vector import Value, memory_type
 
 SHORT_STRIDES = range(2, 5)  # These take whole registers and shuffles, not an access per lane.
 _LINE_BYTES = 64
+_LANES_AHEAD = 32
 
 
 def offset_terms(builder: ScopedBuilder, strides: Sequence[Int], point: Point) -> list[Int]:
@@ -36,6 +37,7 @@ class Array:
     channel_axis: int | None = None  # A baked axis that fills the gaps of a short stride.
     padded: bool = False  # The lanes beyond the end are ours too, so no access needs a mask.
     prefetch_bytes: int = 0  # How far ahead. With 0, only masked accesses prefetch.
+    streams: bool = False  # Each step reads new elements.
 
     def address(self, point: Point) -> str:
         address = self.base
@@ -59,6 +61,7 @@ class Array:
                 self.builder, self.address(point), self.dtype, stride, lanes
             )
         else:
+            self._prefetch_lanes(point)
             data = registers.gather(self.builder, self.address(point), self.dtype, stride, position)
         return self.builder.from_memory(data, self.dtype, lanes)
 
@@ -131,6 +134,20 @@ class Array:
             distance = self.prefetch_bytes or registers.PREFETCH_BYTES
             backwards = self.strides[self.vector] == -1
             registers.prefetch(self.builder, address, -distance if backwards else distance)
+
+    def _prefetch_lanes(self, point: Point) -> None:
+        """For a gather at a stride. A lane's dense neighbours share its prefetch."""
+        if not self.streams:
+            return
+        position = point[self.vector]
+        pairs = zip(point, self.strides, strict=True)
+        start = tuple(ORIGIN if stride == 1 else place for place, stride in pairs)
+        ahead = moved(start, self.vector, position._replace(offset=position.offset + _LANES_AHEAD))
+        stride = self.strides[self.vector]
+        for place in registers.spaced(
+            self.builder, self.address(ahead), self.dtype, stride, position.lanes
+        ):
+            registers.prefetch(self.builder, place, 0)
 
     def _shuffle(self, first: str, second: str, picks: Sequence[int]) -> str:
         return self.builder.shuffle(memory_type(self.dtype, len(picks)), first, second, picks)

@@ -107,7 +107,7 @@ def prefetch(builder: ScopedBuilder, address: str, distance: int) -> None:
     builder.hint(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 0, i32 3, i32 1)")
 
 
-def _spaced(builder: ScopedBuilder, address: str, dtype: str, stride: Int, lanes: int) -> list[str]:
+def spaced(builder: ScopedBuilder, address: str, dtype: str, stride: Int, lanes: int) -> list[str]:
     addresses = [address]
     while len(addresses) < lanes:
         addresses.append(advance(builder, addresses[-1], dtype, stride))
@@ -129,14 +129,14 @@ def read_spaced(
     builder: ScopedBuilder, address: str, dtype: str, stride: Int, count: int, width: int = 1
 ) -> str:
     """Evenly spaced pieces, a load for each. AMD's prefetchers would not follow a gather."""
-    places = _spaced(builder, address, dtype, stride, count)
+    places = spaced(builder, address, dtype, stride, count)
     return join(builder, dtype, [read(builder, at, dtype, width, None) for at in places], width)
 
 
 def write_spaced(
     builder: ScopedBuilder, address: str, dtype: str, stride: Int, lanes: int, data: str
 ) -> None:
-    for lane, place in enumerate(_spaced(builder, address, dtype, stride, lanes)):
+    for lane, place in enumerate(spaced(builder, address, dtype, stride, lanes)):
         element = builder.shuffle(memory_type(dtype, lanes), data, "poison", [lane])
         write(builder, place, dtype, 1, None, element)
 
