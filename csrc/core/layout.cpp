@@ -50,6 +50,20 @@ c10::SmallVector<int, kMaxRank> Layout::memory_order() const {
   return order;
 }
 
+int Layout::densest_dim() const {
+  int densest = -1;
+  for (int dim = 0; dim < rank(); ++dim) {
+    if (sizes[dim] > 1 && strides[dim] != 0 && (densest < 0 || strides[dim] < strides[densest]))
+      densest = dim;
+  }
+  return densest;
+}
+
+int64_t Layout::spacing() const {
+  const int dim = densest_dim();
+  return dim < 0 ? 0 : strides[dim];
+}
+
 bool Layout::injective() const {
   const auto order = memory_order();
   int64_t reach = 0;

@@ -40,6 +40,9 @@ struct Layout {
 
   // The dimensions longer than 1, from the largest stride to the smallest.
   c10::SmallVector<int, kMaxRank> memory_order() const;
+  // The dimension along which the elements lie closest, or -1, and the stride along it, or 0.
+  int densest_dim() const;
+  int64_t spacing() const;
   // Whether it is certain that no two elements share an address.
   bool injective() const;
   // Whether both put every element at the same address. Strides of size-1 dimensions are ignored.

@@ -27,16 +27,31 @@ int parts_of(const Layout& terms, int64_t length, bool innermost) {
   const bool few_rows = rows < kMinMultiPassRows;
   const bool long_columns = !innermost && rows <= kSmallDomain && length >= kLongColumn;
   if (!few_rows && !long_columns) return 1;
-  return static_cast<int>(std::clamp<int64_t>(
-      std::min(terms.numel() / kElementsPerPart, length / kTermsPerGranule), 1, kMaxParts));
+  const int64_t numbers = terms.numel() * (c10::isComplexType(terms.dtype) ? 2 : 1);
+  return parts_up_to(std::min(numbers / kElementsPerPart, length / kFewestTermsOfPart));
 }
 
 }  // namespace
 
 bool has_spaced_doubles(const Layout& terms) {
-  if (c10::toRealValueType(terms.dtype) != c10::kDouble) return false;
-  const auto order = terms.memory_order();
-  return !order.empty() && terms.strides[order.back()] * terms.itemsize() > 8 * kMaxUnrolledExtent;
+  return c10::toRealValueType(terms.dtype) == c10::kDouble &&
+         terms.spacing() * terms.itemsize() > 8 * kMaxUnrolledExtent;
+}
+
+bool suits_kernel_sum(const Layout& terms, uint32_t dims) {
+  if (has_spaced_doubles(terms)) return false;
+  const auto line = dims_in_memory(terms, dims);
+  const bool down_columns = !line.empty() && line[0] != terms.memory_order().back() &&
+                            terms.sizes[line[0]] > kMaxNestedExtent;
+  const int64_t nbytes = terms.nbytes();
+  if (c10::isComplexType(terms.dtype) && terms.numel() < (down_columns ? 131072 : 65536))
+    return false;
+  if (!down_columns || terms.itemsize() < 4 || nbytes <= 1 << 20 || nbytes > kCachedBytes)
+    return true;
+  // ATen's step of 128 bytes leaves nothing over of such a row. A kernel's step of 512 does, and
+  // the terms of a strand in that narrow rest fall into the same sets of the cache.
+  const int64_t row = terms.strides[line[0]] * terms.itemsize();
+  return row < 256 || row > 4096 || row % 128 != 0 || row % 512 == 0;
 }
 
 bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elements) {

@@ -28,10 +28,14 @@ constexpr bool is_large_reduction(int64_t elements, int64_t results) {
 
 // A kernel would put each such term into a lane by itself, while ATen adds it where it lies.
 bool has_spaced_doubles(const Layout& terms);
+// Whether a large sum, or an op that is little else, matches ATen's with nothing to fuse.
+bool suits_kernel_sum(const Layout& terms, uint32_t dims);
 
 // An op that is decomposed has more to record, and ATen has fused it already. By the elements of
 // its largest argument:
 constexpr int64_t kLargeStatistic = 32768;
+// A norm or `nansum` has two more ops to record than a sum, and ATen's is as quick as its sum.
+constexpr int64_t kLargeNorm = 131072;
 // The moments of a float64 tensor are pooled from blocks if neither it nor a row fits the cache.
 constexpr int64_t kBlockOfMoments = 256;
 bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elements);
@@ -50,14 +54,6 @@ constexpr int64_t kLargeSoftmaxGradient = 524288;
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kLargeInShortRows = 8192;
 constexpr int64_t kCachedBytes = int64_t{16} << 20;
-// Down rows of four cache lines, the terms of a strand fall into the same sets of the cache.
-constexpr bool suits_column_sum(int64_t row_bytes, int64_t element_bytes, int64_t nbytes) {
-  return row_bytes != 256 || nbytes > kCachedBytes || (element_bytes == 4 && nbytes <= 1 << 20);
-}
-// ATen adds complex values without parting them, and reads them faster beyond the cache.
-constexpr bool suits_complex_row_sum(int64_t length, int64_t nbytes) {
-  return length <= 2 || (length >= 128 && nbytes >= 6 << 20 && nbytes < kCachedBytes);
-}
 constexpr bool is_large_complex_product(int64_t elements, int64_t nbytes) {
   return elements >= 131072 && nbytes <= kCachedBytes;
 }

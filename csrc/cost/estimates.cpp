@@ -7,36 +7,25 @@ namespace {
 
 double traffic_of(const Node& node) { return traffic_time(node.iteration_space().numel()); }
 
-// The dimension along which a layout's elements lie closest, or -1.
-int densest_dim(const Layout& layout) {
-  int densest = -1;
-  for (int dim = 0; dim < layout.rank(); ++dim) {
-    if (layout.sizes[dim] > 1 && layout.strides[dim] != 0 &&
-        (densest < 0 || layout.strides[dim] < layout.strides[densest]))
-      densest = dim;
-  }
-  return densest;
-}
-
 // ATen then moves one element at a time, where a kernel moves tiles.
 bool transposes(const Node& node) {
   constexpr int64_t kFewestElements = 16384;
   const Layout& result = node.layout();
   if (result.rank() < 2 || result.numel() < kFewestElements) return false;
-  const int along = densest_dim(result);
+  const int along = result.densest_dim();
   return along >= 0 && std::ranges::any_of(node.inputs, [&](const Operand& input) {
            return input.layout.sizes == result.sizes && input.layout.strides[along] != 0 &&
-                  densest_dim(input.layout) != along;
+                  input.layout.densest_dim() != along;
          });
 }
 
 // ATen starts its inner loop again for each row along which an operand is broadcast.
 double broadcast_rows(const Node& node) {
   const Layout& result = node.layout();
-  const int along = densest_dim(result);
+  const int along = result.densest_dim();
   const auto is_spread = [&](const Operand& input) {
     return input.layout.sizes == result.sizes && input.layout.strides[along] == 0 &&
-           densest_dim(input.layout) >= 0;
+           input.layout.densest_dim() >= 0;
   };
   const bool restarts = along >= 0 && std::ranges::any_of(node.inputs, is_spread);
   return restarts ? static_cast<double>(result.numel()) / static_cast<double>(result.sizes[along])
@@ -46,8 +35,7 @@ double broadcast_rows(const Node& node) {
 // A kernel puts each element of such an input into a lane by itself.
 double spaced_inputs(const Node& node) {
   return static_cast<double>(std::ranges::count_if(node.inputs, [](const Operand& input) {
-    const int along = densest_dim(input.layout);
-    return along >= 0 && input.layout.strides[along] > kMaxUnrolledExtent;
+    return input.layout.spacing() > kMaxUnrolledExtent;
   }));
 }
 

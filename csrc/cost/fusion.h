@@ -2,6 +2,8 @@
 
 #include <c10/util/FunctionRef.h>
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "graph/graph.h"
@@ -71,9 +73,12 @@ constexpr int kMaxPasses = 4;
 constexpr int64_t kLongColumn = 512;
 // in parts of at least this much work,
 constexpr int64_t kElementsPerPart = 32768;
+constexpr int64_t kFewestTermsOfPart = 256;
 constexpr int64_t kMaxParts = 64;
-// that start at the edge of a block.
-constexpr int64_t kTermsPerGranule = 256;
+// whose number shares out evenly.
+constexpr int parts_up_to(int64_t most) {
+  return static_cast<int>(std::bit_floor<uint64_t>(std::clamp<int64_t>(most, 1, kMaxParts)));
+}
 // A sibling that reduces columns makes the whole kernel run down them, which is slow if wide.
 constexpr int64_t kMaxSiblingColumns = 256;
 

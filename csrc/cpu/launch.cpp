@@ -68,6 +68,14 @@ int64_t padded_size(const Nest& nest, Role role) {
   return size;
 }
 
+int64_t bytes_of_totals(const Nest& nest) {
+  int64_t bytes = 0;
+  for (const Instruction& instruction : nest.code) {
+    if (instruction.reduces_row()) bytes += c10::isComplexType(instruction.dtype) ? 32 : 16;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 bool leaves_a_core_idle(const Nest& nest) {
@@ -108,7 +116,7 @@ Launch::Launch(const Kernel& kernel, const Nest& nest, c10::ArrayRef<void*> buff
       parts_ = std::min<int64_t>(nest.parts, granules(axis));
       cuts_.push_back({axis, parts_});
     }
-    scratch_per_part_ = round_up(16 * padded_size(nest, Role::kOuter) * nest.row_reductions, 64);
+    scratch_per_part_ = round_up(padded_size(nest, Role::kOuter) * bytes_of_totals(nest), 64);
   } else if (elements > kGrain && !at::in_parallel_region()) {
     parts_ = std::min<int64_t>(at::get_num_threads(), (elements + kGrain - 1) / kGrain);
     cut_outer_axes();
@@ -130,7 +138,7 @@ Launch::Launch(const Kernel& kernel, const Nest& nest, c10::ArrayRef<void*> buff
 // The parts of a sum's line must not depend on which axis is vectorised.
 int64_t Launch::granule(int axis) const {
   const bool only_inner = nest_->axes.with(Role::kInner) == AxisSet{1} << axis;
-  return only_inner ? kTermsPerGranule : axis == nest_->vector ? kVectorGranule : 1;
+  return only_inner || axis == nest_->vector ? kVectorGranule : 1;
 }
 
 int64_t Launch::granules(int axis) const {

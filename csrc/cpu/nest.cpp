@@ -159,7 +159,7 @@ int parts_for_threads(const Nest& nest) {
           ? rows < kEnoughRows
           : rows <= kSmallDomain && nest.axes.size(nest.axes.with(Role::kInner)) >= kLongColumn;
   if (!starved || nest.several_passes) return 1;
-  return static_cast<int>(std::clamp<int64_t>(nest.elements() / kElementsPerPart, 1, kMaxParts));
+  return parts_up_to(nest.elements() / kElementsPerPart);
 }
 
 // Between two passes a row waits for its total, and a second row fills that time. It doubles the

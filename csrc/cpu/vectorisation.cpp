@@ -45,12 +45,13 @@ bool shares_panel(const Nest& nest, const Access& access, int vector, int axis) 
 // What each row waits for between its passes, if lanes must be merged: no other work hides it.
 double latency_of_row(const Nest& nest) {
   const auto values = nest.axes_of_values();
+  const double merging_extremes = nest.needs_several_passes() ? 60 : 20;
   double cycles = 0;
   for (const Instruction& instruction : nest.code) {
     const AxisSet along = values[&instruction - nest.code.data()];
     if (instruction.reduces_row()) {
       cycles += instruction.args.size() > 1              ? 140
-                : instruction.reduce >= ReduceKind::kMax ? 60
+                : instruction.reduce >= ReduceKind::kMax ? merging_extremes
                                                          : 20;
     } else if (instruction.opcode == Opcode::kApply && along != 0 &&
                (along & nest.axes.with(Role::kInner)) == 0) {
@@ -88,6 +89,8 @@ double cost_along(const Nest& nest, int vector, c10::ArrayRef<AxisSet> axes_of_i
         each = 1 + each / static_cast<double>(axes.extents[unrolled]);
     } else if (access.store && lanes_share_cache_sets(access, vector)) {
       each = 8 * kLanes;
+    } else if (c10::isComplexType(access.dtype) && row != 0) {
+      each = 3 * kLanes;  // No panel holds them, and nothing prefetches their rows.
     }
     const AxisSet runs = access.address.axes() | indexed;
     const int64_t skipped = (runs & row) == 0 ? axes.size(row) : 1;

@@ -13,7 +13,7 @@ namespace torchy {
 // No result this large could be stored, and its size in bytes might overflow.
 constexpr double kMostElements = 0x1p48;
 
-// Only pointwise ops, copies and library calls take complex tensors.
+// Only pointwise ops, sums, copies and library calls take complex tensors.
 enum class Numbers : uint8_t { kReal, kAny };
 
 bool is_supported(c10::ScalarType dtype, Numbers numbers = Numbers::kReal);

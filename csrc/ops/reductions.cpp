@@ -48,6 +48,7 @@ std::optional<c10::ScalarType> result_dtype(const Reduction& reduction, const Ca
   if (reduction.logical) return input == c10::kByte ? std::nullopt : std::optional(c10::kBool);
   if (reduction.dtype == kAbsent) return input;
   const c10::IValue& asked = call.args[reduction.dtype];
+  if (c10::isComplexType(input)) return asked.isNone() ? std::optional(input) : std::nullopt;
   const bool integral = c10::isIntegralType(input, /*includeBool=*/true);
   const c10::ScalarType dtype = !asked.isNone() ? asked.toScalarType()
                                 : integral      ? c10::kLong
@@ -108,20 +109,11 @@ Value* append_float_sum(const Call& call, uint32_t dims, bool keep, c10::ScalarT
   return (wide == dtype ? terms : converted(std::move(terms), dtype, &call.op)).value;
 }
 
-bool suits_kernel_sum(const Layout& terms, uint32_t dims) {
-  if (has_spaced_doubles(terms)) return false;
-  const auto order = terms.memory_order();
-  if (order.size() < 2 || Axes::contains(dims, order.back())) return true;
-  const auto row = std::ranges::find_if(order.rbegin(), order.rend(),
-                                        [&](int dim) { return Axes::contains(dims, dim); });
-  return row == order.rend() || terms.sizes[*row] <= kMaxNestedExtent || terms.itemsize() < 4 ||
-         suits_column_sum(terms.strides[*row] * terms.itemsize(), terms.itemsize(), terms.nbytes());
-}
-
 Arithmetic reduction_arithmetic(ReduceKind kind, const Layout& input, uint32_t dims,
                                 const Layout& result) {
   // The order of the terms also decides between two zeros in ATen's maximum.
-  const bool rounds = c10::isFloatingType(result.dtype) && kind <= ReduceKind::kMin;
+  const bool rounds =
+      !c10::isIntegralType(result.dtype, /*includeBool=*/true) && kind <= ReduceKind::kMin;
   const bool large = is_large_reduction(input.numel(), result.numel()) &&
                      (kind != ReduceKind::kSum || suits_kernel_sum(input, dims));
   // Only an unrolled product has a fixed order.
@@ -141,7 +133,8 @@ bool record(const Reduction& reduction, const Call& call) {
   at::Tensor result;
   {
     const Recording recording;
-    if (!readable(input)) return false;
+    if (!readable(input, reduction.kind == ReduceKind::kSum ? Numbers::kAny : Numbers::kReal))
+      return false;
     const c10::IValue dims = reduction.dim == kAbsent ? c10::IValue() : call.args[reduction.dim];
     // To any() and all(), an empty list means no dimension.
     if (reduction.logical && dims.isList() && dims.toListRef().empty()) return false;

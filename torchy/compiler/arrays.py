@@ -115,25 +115,27 @@ class Array:
         return registers.advance(self.builder, address, self.dtype, elements)
 
     def _read(self, address: str, lanes: int, mask: Value | None, offset: int = 0) -> str:
-        self._prefetch(address, mask, offset)
+        self._prefetch(address, lanes, mask, offset)
         return registers.read(self.builder, address, self.dtype, lanes, mask)
 
     def _write(
         self, address: str, lanes: int, mask: Value | None, data: str, offset: int = 0
     ) -> None:
-        self._prefetch(address, mask, offset)
+        self._prefetch(address, lanes, mask, offset)
         registers.write(self.builder, address, self.dtype, lanes, mask, data)
 
-    def _prefetch(self, address: str, mask: Value | None, offset: int) -> None:
+    def _prefetch(self, address: str, lanes: int, mask: Value | None, offset: int) -> None:
         """AMD's hardware prefetchers do not follow masked accesses, which then stream 4x slower.
 
         The access is `offset` elements into its step, which asks for each cache line once.
         """
-        starts_line = offset * registers.element_bytes(self.dtype) % _LINE_BYTES == 0
-        if starts_line and (mask is not None or self.prefetch_bytes):
-            distance = self.prefetch_bytes or registers.PREFETCH_BYTES
-            backwards = self.strides[self.vector] == -1
-            registers.prefetch(self.builder, address, -distance if backwards else distance)
+        size = registers.element_bytes(self.dtype)
+        if offset * size % _LINE_BYTES or (mask is None and not self.prefetch_bytes):
+            return
+        distance = self.prefetch_bytes or registers.PREFETCH_BYTES
+        start = -distance if self.strides[self.vector] == -1 else distance
+        for line in range(start, start + lanes * size, _LINE_BYTES):
+            registers.prefetch(self.builder, address, line)
 
     def _prefetch_lanes(self, point: Point) -> None:
         """For a gather at a stride. A lane's dense neighbours share its prefetch."""

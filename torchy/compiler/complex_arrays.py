@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from torchy.compiler import registers
 from torchy.compiler.arrays import SHORT_STRIDES, Array
-from torchy.compiler.complexes import Complex
+from torchy.compiler.complexes import Complex, deinterleave
 from torchy.compiler.points import Point, Position
-from torchy.compiler.vector import PARTS, Value, memory_type
+from torchy.compiler.vector import PARTS, Value
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,8 @@ class ComplexArray(Array):
     def of(array: Array) -> ComplexArray:
         strides = (*(array.builder.multiply(stride, 2) for stride in array.strides), 1)
         parts_axis = len(array.strides) if strides[array.vector] == 2 else None
-        return ComplexArray(
-            array.builder, PARTS[array.dtype], array.base, strides, array.vector, parts_axis
-        )
+        changes = {"dtype": PARTS[array.dtype], "strides": strides, "channel_axis": parts_axis}
+        return ComplexArray(**vars(array) | changes)
 
     def load(self, point: Point) -> Value:
         builder, dtype, parts = self.builder, self.dtype, _parts(point)
@@ -30,9 +29,7 @@ class ComplexArray(Array):
             return Complex(*(Array.load(self, part) for part in parts))
         lanes = position.lanes
         both = registers.read_spaced(builder, self.address(parts[0]), dtype, stride, lanes, 2)
-        vector = memory_type(dtype, 2 * lanes)
-        picked = (builder.shuffle(vector, both, "poison", range(at, 2 * lanes, 2)) for at in (0, 1))
-        return Complex(*(builder.from_memory(data, dtype, lanes) for data in picked))
+        return deinterleave(builder.from_memory(both, dtype, 2 * lanes))
 
     def store(self, values: dict[Point, Value]) -> None:
         parts: dict[Point, Value] = {}

@@ -24,3 +24,25 @@ class Complex(Value):
             return Complex(value.real.to(part), value.imag.to(part))
         real = value.to(part)
         return Complex(real, real.like(0))
+
+
+def deinterleave(pairs: Value) -> Complex:
+    builder, lanes = pairs.builder, pairs.lanes
+    refs = (builder.shuffle(pairs.type, pairs.ref, "poison", range(at, lanes, 2)) for at in (0, 1))
+    return Complex(*(Value(builder, ref, pairs.dtype, lanes // 2) for ref in refs))
+
+
+def packed(value: Value) -> Value:
+    """Real lanes, in the order of memory. LLVM cancels this against the shuffles of a load."""
+    if not isinstance(value, Complex):
+        return value
+    real, lanes = value.real, value.lanes
+    picks = [lane + side for lane in range(lanes) for side in (0, lanes)]
+    ref = value.builder.shuffle(real.type, real.ref, value.imag.ref, picks)
+    return Value(value.builder, ref, real.dtype, 2 * lanes)
+
+
+def broadcast(value: Value, lanes: int) -> Value:
+    if isinstance(value, Complex):
+        return Complex(broadcast(value.real, lanes), broadcast(value.imag, lanes))
+    return value.builder.broadcast(value, lanes)

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torchy.compiler.vector import FLOAT_TYPES, PARTS
+from torchy.compiler.vector import FLOAT_TYPES, PARTS, part_type
 
 MOST_PANELS = 8  # Bounds the stack.
 
@@ -54,7 +54,9 @@ class Instruction:
 
     @property
     def adds_floats(self) -> bool:
-        return self.opcode == "reduce" and self.name == "sum" and self.dtype in FLOAT_TYPES
+        return (
+            self.opcode == "reduce" and self.name == "sum" and part_type(self.dtype) in FLOAT_TYPES
+        )
 
 
 class Description:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torchy.compiler import ops, registers
 from torchy.compiler.arguments import Arguments
 from torchy.compiler.arrays import Array
+from torchy.compiler.complexes import broadcast
 from torchy.compiler.description import Description, Instruction
 from torchy.compiler.panels import Panels
 from torchy.compiler.points import (
@@ -157,7 +158,10 @@ class Evaluator:
         strands = {reducer.strands for reducer in reducers if isinstance(reducer, OrderedSum)}
         sweep_block = self._sweep_in_order
         if strands and self.description.vector not in sweep.axes:
-            fit = len(reducers) * SUM_GROUPS < self.builder.target.registers
+            fit = (
+                sum(reducer.width for reducer in reducers) * SUM_GROUPS
+                < self.builder.target.registers
+            )
             in_turn = strands == {SUM_GROUPS} and fit
             sweep_block = self._sweep_in_turn if in_turn else self._sweep_by_strand
         for place in nest(self.builder, sweep.points[0], outer_extents, sweep.totals):
@@ -197,8 +201,7 @@ class Evaluator:
                     item.rotate(turns)
         for item in sums:
             total = item.accumulator.total
-            for strand in item.partial.state:
-                total.state = item.reducer.fold_group(total.state, (strand,))
+            total.state = item.reducer.fold_groups(total.state, item.partial.state)
 
     def _sweep_by_strand(self, sweep: Sweep, place: Point, start: Int, stop: Int) -> None:
         """The lanes hold different sums, and each strand has its own loop, to save registers."""
@@ -207,21 +210,27 @@ class Evaluator:
         def after(count: int) -> Int:
             return builder.minimum(builder.add(start, count), stop)
 
-        def add_strand(first: Int) -> list[Strands]:
-            sums = sweep.ordered_sums(lambda _, accumulator: accumulator.lanes)
-            self._sweep_run(sweep, place, Run(builder, first, stop, SERIAL), strands, sums)
-            return sums
+        def zeros() -> list[Strands]:
+            return sweep.ordered_sums(lambda _, accumulator: accumulator.lanes)
 
-        groups = sweep.ordered_sums(lambda _, accumulator: accumulator.lanes)
-        strands = groups[0].reducer.strands
-        with builder.loop(start, after(SUM_GROUPS), 1, sweep.totals) as first_of_group:
+        def add(sums: list[Strands], terms: list[Strands]) -> None:
+            for item, term in zip(sums, terms, strict=True):
+                item.partial.state = (item.partial.state[0] + term.partial.state[0],)
+
+        blocks = zeros()
+        step = blocks[0].reducer.strands
+        carried = sweep.totals + [block.partial for block in blocks]
+        with builder.loop(start, after(SUM_GROUPS), 1, carried) as first_of_group:
+            groups = zeros()
             carried = sweep.totals + [group.partial for group in groups]
-            with builder.loop(first_of_group, after(strands), SUM_GROUPS, carried) as first:
-                for group, strand in zip(groups, add_strand(first), strict=True):
-                    group.partial.state = (group.partial.state[0] + strand.partial.state[0],)
-            for group in groups:
-                total = group.accumulator.total
-                total.state = group.reducer.fold_group(total.state, group.partial.state)
+            with builder.loop(first_of_group, after(step), SUM_GROUPS, carried) as first:
+                strands = zeros()
+                self._sweep_run(sweep, place, Run(builder, first, stop, SERIAL), step, strands)
+                add(groups, strands)
+            add(blocks, groups)
+        for block in blocks:
+            total = block.accumulator.total
+            total.state = block.reducer.fold_groups(total.state, block.partial.state)
 
     def _key(self, number: int, point: Point) -> tuple[int, Point]:
         return number, projected(point, self.description.code[number].axes)
@@ -298,7 +307,7 @@ class Evaluator:
 
     def _term(self, accumulator: Accumulator, point: Point, distance: Value | None) -> Term:
         def widened(operand: int) -> Value:
-            return self.builder.broadcast(self.value(operand, point), accumulator.lanes)
+            return broadcast(self.value(operand, point), accumulator.lanes)
 
         value, *index = self.description.code[accumulator.number].operands
         if accumulator.reducer.counts_steps:
@@ -376,7 +385,7 @@ class Evaluator:
         term, vector = self._term(strands.accumulator, point, None), self.description.vector
         if vector not in sweep.axes:
             return strands.reducer.update(strands.partial.state, term)
-        existing = registers.existing_lanes(self.builder, point[vector])
+        existing = registers.existing_lanes(self.builder, point[vector], strands.reducer.width)
         return strands.reducer.update_strands(strands.partial.state, term.value, existing)
 
     def _only_existing_lanes(self, sweep: Sweep, point: Point, new: State, old: State) -> State:

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from torchy.compiler import registers
 from torchy.compiler.arguments import Arguments
 from torchy.compiler.arrays import Array
+from torchy.compiler.complex_arrays import ComplexArray
+from torchy.compiler.complexes import packed
 from torchy.compiler.description import Description
 from torchy.compiler.evaluator import Accumulator, Evaluator, Sweep
 from torchy.compiler.machine import ENTRY_POINT
@@ -15,8 +17,9 @@ from torchy.compiler.scopes import ScopedBuilder
 from torchy.compiler.targets import Target
 from torchy.compiler.tiles import tiled_steps
 from torchy.compiler.tuning import SCRATCH_PADDING, Pass, Tuning
+from torchy.compiler.vector import PARTS
 
-_FIELD_BYTES = 8  # A total has at most two fields.
+_FIELDS = 2  # The most that a total has.
 
 
 def generate(text: str, target: Target) -> str:
@@ -175,7 +178,7 @@ class _Generator:
                 for accumulator in self._make_pass(only_pass, points):
                     arrays = self._saved_total(only_pass, accumulator, arguments.scratch())
                     for array, value in zip(arrays, accumulator.total.state, strict=True):
-                        array.store({accumulator.point: value})
+                        array.store({accumulator.point: accumulator.reducer.unpacked(value)})
         with builder.when(builder.less(0, arguments.stage())):
             for points in self._outer_steps():
                 self._combine_parts(only_pass, points)
@@ -191,7 +194,7 @@ class _Generator:
             scratch = registers.advance(builder, self.arguments.scratch(), "uint8", shift)
             for accumulator in accumulators:
                 arrays = self._saved_total(only_pass, accumulator, scratch)
-                saved = tuple(array.load(accumulator.point) for array in arrays)
+                saved = tuple(packed(array.load(accumulator.point)) for array in arrays)
                 accumulator.total.state = accumulator.reducer.merge(accumulator.total.state, saved)
         for accumulator in accumulators:
             self.evaluator.conclude(accumulator)
@@ -200,10 +203,16 @@ class _Generator:
         """Where a part keeps each field of a total."""
         builder, description = self.builder, self.description
         strides, positions = self.arguments.dense_layout(description.outer, SCRATCH_PADDING)
-        first_field = 2 * only_pass.reductions.index(accumulator.number)
+        reductions = only_pass.reductions
+        *earlier, own = (
+            16 if description.code[number].dtype in PARTS else 8
+            for number in reductions[: reductions.index(accumulator.number) + 1]
+        )
         arrays = []
-        for field, value in enumerate(accumulator.total.state, first_field):
-            start = builder.multiply(positions, field * _FIELD_BYTES)
+        for field, value in enumerate(accumulator.total.state):
+            start = builder.multiply(positions, _FIELDS * sum(earlier) + field * own)
             address = registers.advance(builder, scratch, "uint8", start)
-            arrays.append(Array(builder, value.dtype, address, strides, description.vector))
+            dtype = accumulator.reducer.unpacked(value).dtype
+            array = Array(builder, dtype, address, strides, description.vector)
+            arrays.append(ComplexArray.of(array) if dtype in PARTS else array)
         return arrays

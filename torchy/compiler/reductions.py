@@ -10,8 +10,9 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from torchy.compiler.complexes import deinterleave, packed
 from torchy.compiler.scopes import ScopedBuilder, State
-from torchy.compiler.vector import BITS, FLOAT_TYPES, HALF_TYPES, Number, Value
+from torchy.compiler.vector import BITS, FLOAT_TYPES, HALF_TYPES, PARTS, Number, Value, part_type
 
 SUM_BLOCK = 16  # The terms that eager adds one after another, too.
 SUM_GROUPS = 4
@@ -38,6 +39,7 @@ class Reducer:
 
     block: int | None = None  # The most terms between folds.
     counts_steps = False  # Terms come with a distance instead of an index.
+    width = 1  # The lanes of a state for each result.
 
     def __init__(self, builder: ScopedBuilder, dtype: str) -> None:
         self.builder = builder
@@ -71,6 +73,10 @@ class Reducer:
 
     def result(self, total: State) -> Value:
         return total[0].to(self.dtype)
+
+    def unpacked(self, field: Value) -> Value:
+        """A field of a total, with a lane for each result."""
+        return field
 
     def _part(self, value: Value, lanes: range) -> Value:
         ref = self.builder.shuffle(value.type, value.ref, "poison", lanes)
@@ -106,34 +112,58 @@ class OrderedSum(Sum):
     """A sum of floats, which has the same bits along a vector as down a column.
 
     The terms of a block are dealt out to `strands` partials. Every fourth strand goes into one
-    group, and the groups go into the total. All three levels add from first to last. With 16:
+    group, the groups make the block's sum, and that goes into the total. Every level adds from
+    first to last. With 16:
 
         strand 1 = t[1] + t[17] + ... + t[241]
         group 1 = strand 1 + strand 5 + strand 9 + strand 13
+
+    The parts of complex terms are added side by side, as they lie in memory.
     """
 
     def __init__(self, builder: ScopedBuilder, dtype: str, wide: str, short: bool) -> None:
         super().__init__(builder, dtype, wide)
         self.strands = SUM_GROUPS if short else builder.target.float_lanes
         self.block = None if short else SUM_BLOCK * self.strands
+        self.width = 2 if dtype in PARTS else 1
+
+    def empty_total(self, lanes: int) -> State:
+        return super().empty_total(lanes * self.width)
+
+    def empty_partial(self, lanes: int) -> State:
+        return super().empty_partial(lanes * self.width)
+
+    def update(self, partial: State, term: Term) -> State:
+        return (partial[0] + self._converted(term.value),)
 
     def update_strands(self, strands: State, terms: Value, existing: Value | None) -> State:
-        """Add consecutive terms, one in each lane."""
-        terms = terms.to(self.dtype).to(self.narrow)
+        """Add consecutive terms. `existing` has `width` lanes for each."""
+        terms = self._converted(terms)
         if existing is not None:
             terms = self.builder.select(existing, terms, 0)
         return (functools.reduce(operator.add, self._pieces(terms, self.strands), strands[0]),)
 
     def fold_strands(self, total: State, strands: State) -> State:
         groups = functools.reduce(operator.add, self._pieces(strands[0], SUM_GROUPS))
-        for group in self._pieces(groups.to(self.wide), 1):
-            total = self.fold_group(total, (group,))
-        return total
+        return self.fold_groups(total, self._pieces(groups, 1))
 
-    def fold_group(self, total: State, group: State) -> State:
-        return self.merge(total, self.subtotal([group], []))
+    def fold_groups(self, total: State, groups: Sequence[Value]) -> State:
+        return self.merge(total, self.subtotal([(functools.reduce(operator.add, groups),)], []))
 
-    def _pieces(self, value: Value, lanes: int) -> list[Value]:
+    def collapse(self, total: State) -> State:
+        return total  # Its strands were merged block by block.
+
+    def result(self, total: State) -> Value:
+        return self.unpacked(total[0].to(part_type(self.dtype)))
+
+    def unpacked(self, field: Value) -> Value:
+        return deinterleave(field) if self.width == 2 else field
+
+    def _converted(self, terms: Value) -> Value:
+        return packed(terms).to(part_type(self.dtype)).to(self.narrow)
+
+    def _pieces(self, value: Value, terms: int) -> list[Value]:
+        lanes = terms * self.width
         if value.lanes == lanes:
             return [value]
         return [self._part(value, range(at, at + lanes)) for at in range(0, value.lanes, lanes)]
@@ -158,7 +188,7 @@ class CompensatedSum(OrderedSum):
     def result(self, total: State) -> Value:
         # Once the sum is infinite or NaN, its error means nothing.
         rounded, error = total
-        return self.builder.select(abs(error) < math.inf, rounded + error, rounded)
+        return self.unpacked(self.builder.select(abs(error) < math.inf, rounded + error, rounded))
 
 
 class Product(Reducer):
@@ -205,6 +235,16 @@ class Extreme(Reducer):
         bits = bits & (other | magnitude) if self.largest else bits | (other & ~magnitude)
         winner = bits.as_float().to(self.dtype)
         return (self.builder.select(challenger.is_nan(), challenger, winner),)
+
+    def collapse(self, total: State) -> State:
+        """Floats are merged as integers in the same order, which takes one instruction a step."""
+        (best,) = total
+        if not best.is_float:
+            return super().collapse(total)
+        keys = _flip_negatives(best.bits())
+        keys = self.builder.select(best.is_nan(), _limits(keys.dtype)[self.largest], keys)
+        (key,) = Extreme(self.builder, keys.dtype, self.largest).collapse((keys,))
+        return (_flip_negatives(key).as_float().to(self.dtype),)
 
 
 class IndexOfExtreme(Reducer):
@@ -306,14 +346,20 @@ def reducer_for(
         return Product(builder, dtype, wide)
     if kind != "sum":
         raise ValueError(f"unknown reduction {kind!r}")
-    if dtype not in FLOAT_TYPES:
+    if narrow not in FLOAT_TYPES:
         return Sum(builder, dtype, wide)
-    compensated = dtype == "float64" and not short
+    compensated = narrow == "float64" and not short
     return (CompensatedSum if compensated else OrderedSum)(builder, dtype, wide, short)
 
 
+def _flip_negatives(bits: Value) -> Value:
+    """Turns a sign and a magnitude into a signed integer, and back."""
+    width = BITS[bits.dtype] - 1
+    return bits ^ (bits >> width & (1 << width) - 1)
+
+
 def _register_dtype(dtype: str) -> str:
-    return "float32" if dtype in HALF_TYPES else dtype
+    return "float32" if dtype in HALF_TYPES else part_type(dtype)
 
 
 def _limits(dtype: str) -> tuple[Number, Number]:

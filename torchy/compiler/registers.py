@@ -24,11 +24,12 @@ def lane_numbers(builder: ScopedBuilder, dtype: str, lanes: int) -> Value:
     return Value(builder, f"<{numbers}>", dtype, lanes)
 
 
-def existing_lanes(builder: ScopedBuilder, position: Position) -> Value | None:
-    """The mask of a position, or None if all its lanes exist."""
+def existing_lanes(builder: ScopedBuilder, position: Position, width: int = 1) -> Value | None:
+    """The mask of a position, with `width` lanes for each of its own. None if they all exist."""
     if position.remaining is None:
         return None
-    return lanes_below(builder, position.remaining, position.offset, position.lanes)
+    count = builder.multiply(position.remaining, width)
+    return lanes_below(builder, count, position.offset * width, position.lanes * width)
 
 
 def lanes_below(builder: ScopedBuilder, count: Int, first: int, lanes: int) -> Value:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from torchy.compiler import ops
 from torchy.compiler.description import Description, Instruction
 from torchy.compiler.points import SERIAL, Stepping
+from torchy.compiler.reductions import SUM_GROUPS
 from torchy.compiler.registers import PREFETCH_BYTES, element_bytes
 from torchy.compiler.targets import Target
 from torchy.compiler.vector import FLOAT_TYPES, PARTS, part_type
@@ -23,6 +24,7 @@ _LARGE_BODY = 96
 _COST_OF_A_STREAM = 24
 _COST_THAT_STALLS_A_STREAM = 5  # With more for each stream, too few loads are in flight.
 _FEW_STREAMS = 7  # More are prefetched half as far ahead: ten lose a tenth otherwise, on a Zen 3.
+_FAR_PREFETCH_BYTES = 8192  # For a reduction, whose folds keep its next loads from starting.
 _LONG_CHAIN = 48  # The processor cannot look past this many dependent instructions for other work.
 _ROW_STEP = 32  # Lanes. A small body with fewer spends too much on its loop.
 _WIDE_STEP = 64  # Lanes. Down a column, a narrower step waits for each row's cache lines in turn.
@@ -71,6 +73,9 @@ class Tuning:
         description, code = self._description, self._description.code
         varying = [number for number, item in enumerate(code) if description.vector in item.axes]
         streams = sum(code[number].opcode in ("load", "store") for number in varying)
+        in_order = not description.wide and description.tiled_row is None
+        if len(self.passes) == 1 and in_order and streams <= 2:
+            return _FAR_PREFETCH_BYTES
         if len(self.passes) <= 1 and self._cost(varying) < streams * _COST_THAT_STALLS_A_STREAM:
             return 0
         return PREFETCH_BYTES * (1 + self.pairs_rows) // (2 if streams > _FEW_STREAMS else 1)
@@ -91,8 +96,12 @@ class Tuning:
     def _choose_lanes(self) -> int:
         """Fill a register with the narrowest float, or else with the widest integer."""
         description = self._description
-        if description.row_mode and any(description.code[n].adds_floats for n in self._row_results):
-            return self._target.float_lanes  # One for each strand of the sum.
+        results = [description.code[number] for number in self._row_results]
+        if description.row_mode and any(item.adds_floats for item in results):
+            strands = self._target.float_lanes
+            # A short sum has few strands, and so many lanes of these would take four registers.
+            halves = description.short and any(item.dtype == "complex128" for item in results)
+            return max(strands // 2, SUM_GROUPS) if halves else strands
         varying = [item for item in description.code if description.vector in item.axes]
         dtypes = {part_type(item.dtype) for item in varying}
         floats = [max(4, element_bytes(dtype)) for dtype in dtypes & FLOAT_TYPES]
@@ -196,7 +205,9 @@ class Tuning:
             elif cost <= _SMALL_BODY and not self._description.short:
                 streams = self._description.split and len(one_pass.reductions) == 1
                 step = _WIDE_STEP if streams else _ROW_STEP
-                copies = max(copies, min(step // self.lanes, 4))
+                # Copies of other reductions have partials of their own, to be merged in each row.
+                sums = all(self._description.code[n].adds_floats for n in one_pass.reductions)
+                copies = max(copies, min(step // self.lanes, 4 if sums or streams else 2))
             masked = copies == 1 and cost >= _LARGE_BODY and self._masks_are_cheap()
             one_pass.stepping = Stepping(self.lanes, copies, masked)
             kept += one_pass.keeps
@@ -207,8 +218,10 @@ class Tuning:
         if not varying:  # A scatter of constants.
             return Stepping(self.lanes, 1, masked=False)
         cost = self._cost(varying)
-        if description.wide and cost <= _TINY_BODY and description.tiled_row is None:
-            return Stepping(self.lanes, min(8, LONGEST_STEP // self.lanes), tapers=True)
+        if description.unbaked(description.inner) and description.tiled_row is None:
+            copies = min(8, (LONGEST_STEP if description.wide else _ROW_STEP) // self.lanes)
+            if cost <= _TINY_BODY and (description.wide or copies > 2):
+                return Stepping(self.lanes, copies, tapers=True)
         chain = self._longest_chain(varying, self._latency)
         copies = self._useful_copies(varying, chain) // max(self._repeats(code[n]) for n in varying)
         is_serial = chain * _SERIAL_SHARE >= cost

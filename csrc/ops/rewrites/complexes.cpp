@@ -5,8 +5,6 @@
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/real.h>
 #include <ATen/ops/var_mean.h>
-#include <ATen/ops/view_as_complex.h>
-#include <ATen/ops/view_as_real.h>
 
 #include "core/thread_state.h"
 #include "cost/fusion.h"
@@ -31,32 +29,6 @@ bool record_conjugate_clone(const Call& call) {
   return call.finish(at::_conj_physical(plain));
 }
 
-at::Tensor complex_sum(const at::Tensor& z, const Over& over, bool keep) {
-  // Down dense columns, the parts are just more columns.
-  if (z.stride(-1) == 1 && over.dims.back() != z.dim() - 1)
-    return at::view_as_complex(at::view_as_real(z).sum(over.dims, keep));
-  // Along a single line, they share a kernel.
-  const bool flat = over.count == z.numel() && z.is_contiguous();
-  const at::Tensor terms = flat ? z.view(-1) : z;
-  const auto total = [&](const at::Tensor& part) {
-    return flat ? part.sum().view(Dims(z.dim() - (keep ? 0 : over.dims.size()), 1))
-                : part.sum(over.dims, keep);
-  };
-  return at::complex(total(at::real(terms)), total(at::imag(terms)));
-}
-
-// (self, dtype) and (self, dim, keepdim, dtype)
-template <bool kMean>
-Results total_of_parts(Arguments args) {
-  const at::Tensor& z = args[0].toTensor();
-  const bool whole = args.size() == 2;
-  const auto over = Over::parse(z, whole ? c10::IValue() : args[1]);
-  if (!over || !args.back().isNone()) return {};
-  const at::Tensor sum = contiguous(complex_sum(z, *over, !whole && args[2].toBool()));
-  // A complex quotient, as in eager, so that an infinity in one part reaches the other.
-  return {kMean ? contiguous(sum.div(over->count)) : sum};
-}
-
 // (self, other)
 template <bool kConjugates>
 Results dot_product(Arguments args) {
@@ -65,8 +37,7 @@ Results dot_product(Arguments args) {
   if (z.dim() != 1 || !is_traceable(w, Numbers::kAny) || w.scalar_type() != z.scalar_type() ||
       w.sizes() != z.sizes())
     return {};
-  const at::Tensor terms = (kConjugates ? at::_conj_physical(z) : z).mul(w);
-  return {complex_sum(terms, *Over::parse(z, {}), /*keep=*/false)};
+  return {(kConjugates ? at::_conj_physical(z) : z).mul(w).sum()};
 }
 
 // (self, ord, dim, keepdim, dtype)
@@ -130,41 +101,25 @@ bool lacks_freedom(Arguments args) { return !(degrees_of_freedom(args) > 0); }
 // It may convert its input to a real dtype.
 bool counts_nonzeros(Arguments args) { return args[1].toScalar().equal(0); }
 
-bool is_large_statistic(Arguments args) { return repays_statistic(args[0].toTensor()); }
-
-bool repays_total(Arguments args) {
-  const at::Tensor& z = args[0].toTensor();
-  const auto over = Over::parse(z, args.size() == 2 ? c10::IValue() : args[1]);
-  if (!over || !is_large_statistic(args)) return false;
-  const int64_t last = over->dims.back();
-  const int64_t nbytes = layout_of(z).nbytes();
-  if (last == z.dim() - 1)
-    return suits_complex_row_sum(over->count == z.numel() ? z.numel() : z.size(-1), nbytes);
-  return over->count <= kMaxNestedExtent ||
-         suits_column_sum(z.stride(last) * z.element_size(), z.element_size() / 2, nbytes);
-}
-
 bool repays_product(Arguments args) {
   const at::Tensor& z = args[0].toTensor();
   return is_large_complex_product(z.numel(), layout_of(z).nbytes());
 }
 
 bool repays_dot(Arguments args) {
-  return args[0].toTensor().numel() >= kLargeComplexDotProduct && is_large_statistic(args);
+  return args[0].toTensor().numel() >= kLargeComplexDotProduct && repays_moments(args);
 }
 
 struct ComplexReduction {
   const char* name;
   Decomposition decomposition;
   bool (*may_warn)(Arguments) = nullptr;
-  bool (*is_large)(Arguments) = is_large_statistic;
+  bool (*is_large)(Arguments) = repays_moments;
 };
 
 constexpr auto kComplexReductions = std::to_array<ComplexReduction>({
-    {"sum", total_of_parts<false>, nullptr, repays_total},
-    {"sum.dim_IntList", total_of_parts<false>, nullptr, repays_total},
-    {"mean", total_of_parts<true>, nullptr, repays_total},
-    {"mean.dim", total_of_parts<true>, nullptr, repays_total},
+    {"mean", mean, nullptr, repays_sum},
+    {"mean.dim", mean, nullptr, repays_sum},
     {"linalg_vector_norm", norm_of_moduli, counts_nonzeros},
     {"var.correction", variance_of_parts<false, false>, lacks_freedom},
     {"std.correction", variance_of_parts<true, false>, lacks_freedom},

@@ -57,11 +57,14 @@ bool record_indexing_by_mask(const Call& call);
 // Reflection or replication of a dense batch in channels-last: (self, padding)
 Results pad_by_gathers(Arguments args, bool reflects);
 
-// These take complex values too: (self, dim, keepdim) and (self, dim).
+// These take complex values too: (self, [dim, keepdim,] dtype), (self, dim, keepdim), (self, dim).
+Results mean(Arguments args);
 Results logsumexp(Arguments args);
 Results count_nonzero(Arguments args);
-// Whether a reduction of this tensor gains by being decomposed.
-bool repays_statistic(const at::Tensor& x);
+// Whether a reduction gains by being decomposed: any, one with sums of powers, and one like `mean`.
+bool repays_statistic(Arguments args);
+bool repays_moments(Arguments args);
+bool repays_sum(Arguments args);
 // Of a variance, which warns unless they are positive: (self, dim, correction, ...)
 double degrees_of_freedom(Arguments args);
 

@@ -18,16 +18,6 @@ Tensor finished(const Tensor& result, c10::ScalarType dtype) {
   return contiguous(result.to(dtype));
 }
 
-// mean(self, dtype) and mean(self, dim, keepdim, dtype).
-Results mean(Arguments args) {
-  const Tensor& x = args[0].toTensor();
-  const bool whole = args.size() == 2;
-  const auto over = Over::parse(x, whole ? c10::IValue() : args[1]);
-  if (!over || !x.is_floating_point() || !args.back().isNone()) return {};
-  return {finished(widened(x).sum(over->dims, !whole && args[2].toBool()).div(over->count),
-                   x.scalar_type())};
-}
-
 // (self, dim, correction, keepdim)
 template <bool kRoot, bool kWithMean>
 Results variance(Arguments args) {
@@ -126,7 +116,22 @@ Results triangle(Arguments args) {
       x.masked_fill(kUpper ? diagonal.lt(args[1].toInt()) : diagonal.gt(args[1].toInt()), 0))};
 }
 
+template <bool (*kRepays)(Arguments)>
+bool with_terms_to_make(Arguments args) {
+  return args[0].toTensor().numel() >= kLargeNorm && kRepays(args);
+}
+
 }  // namespace
+
+Results mean(Arguments args) {
+  const Tensor& x = args[0].toTensor();
+  const bool whole = args.size() == 2;
+  const auto over = Over::parse(x, whole ? c10::IValue() : args[1]);
+  if (!over || !(x.is_floating_point() || x.is_complex()) || !args.back().isNone()) return {};
+  // A complex quotient, as in eager, lets an infinity in one part reach the other.
+  return {finished(widened(x).sum(over->dims, !whole && args[2].toBool()).div(over->count),
+                   x.scalar_type())};
+}
 
 Results logsumexp(Arguments args) {
   const Tensor& x = args[0].toTensor();
@@ -152,20 +157,37 @@ double degrees_of_freedom(Arguments args) {
   return static_cast<double>(over->count) - (args[2].isNone() ? 1 : args[2].toScalar().toDouble());
 }
 
-bool repays_statistic(const at::Tensor& x) {
-  return x.numel() >= kLargeStatistic && x.dim() <= kMaxRank && !has_spaced_doubles(layout_of(x));
+bool repays_statistic(Arguments args) {
+  const Tensor& x = args[0].toTensor();
+  return x.numel() >= kLargeStatistic && x.dim() <= kMaxRank;
+}
+
+bool repays_moments(Arguments args) {
+  return repays_statistic(args) && !has_spaced_doubles(layout_of(args[0].toTensor()));
+}
+
+bool repays_sum(Arguments args) {
+  const Tensor& x = args[0].toTensor();
+  if (!repays_statistic(args)) return false;
+  const auto dims = reduced_dims(args.size() == 2 ? c10::IValue() : args[1], x.dim());
+  return dims && suits_kernel_sum(layout_of(x), *dims);
 }
 
 void add_statistics_decompositions(Handlers& handlers) {
-  const auto is_large = [](const Call& call) { return repays_statistic(call.tensor(0)); };
-  for (const auto& [name, decomposition] : std::to_array<std::pair<const char*, Decomposition>>({
-           {"mean", mean},
-           {"mean.dim", mean},
-           {"var.correction", variance<false, false>},
-           {"std.correction", variance<true, false>},
-           {"var_mean.correction", variance<false, true>},
-           {"std_mean.correction", variance<true, true>},
-           {"linalg_vector_norm", vector_norm},
+  struct Statistic {
+    const char* name;
+    Decomposition decomposition;
+    bool (*is_large)(Arguments) = repays_statistic;
+  };
+  for (const auto& [name, decomposition, is_large] : std::to_array<Statistic>({
+           {"mean", mean, repays_sum},
+           {"mean.dim", mean, repays_sum},
+           {"nansum", nansum, with_terms_to_make<repays_sum>},
+           {"var.correction", variance<false, false>, repays_moments},
+           {"std.correction", variance<true, false>, repays_moments},
+           {"var_mean.correction", variance<false, true>, repays_moments},
+           {"std_mean.correction", variance<true, true>, repays_moments},
+           {"linalg_vector_norm", vector_norm, with_terms_to_make<repays_moments>},
            {"max.dim", extreme_and_index<true>},
            {"min.dim", extreme_and_index<false>},
            {"aminmax", aminmax},
@@ -174,11 +196,12 @@ void add_statistics_decompositions(Handlers& handlers) {
            {"log_sigmoid_backward", log_sigmoid_backward},
            {"count_nonzero", count_nonzero},
            {"count_nonzero.dim_IntList", count_nonzero},
-           {"nansum", nansum},
            {"triu", triangle<true>},
            {"tril", triangle<false>},
        })) {
-    handlers[name] = decomposed(decomposition, is_large, at_least<kLargeStatistic>);
+    handlers[name] = decomposed(
+        decomposition, [test = is_large](const Call& call) { return test(call.args); },
+        at_least<kLargeStatistic>);
   }
 }
 
