@@ -73,6 +73,10 @@ def photo_filter(x: torch.Tensor) -> Call:
     return F.conv2d, x, torch.rand(3, 1, 3, 3), None, 1, 1, 1, 3
 
 
+def pool_gradient(x: torch.Tensor) -> Call:
+    return aten.avg_pool2d_backward, F.avg_pool2d(x, 2), x, [2], [2], [0], False, True, None
+
+
 def resize(x: torch.Tensor, factor: float, mode: str, antialias: bool = False) -> Call:
     return F.interpolate, x, None, factor, mode, None, None, antialias
 
@@ -86,6 +90,13 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "sum_columns": lambda n: (torch.sum, rows(n, 256), 0),
     "sum_64_columns": lambda n: (torch.sum, rows(n, 64), 0),
     "sum_32_double_columns": lambda n: (torch.sum, rows(n, 32).double(), 0),
+    "sum_96_double_columns": lambda n: (torch.sum, rows(n, 96).double(), 0),
+    "sum_200_double_columns": lambda n: (torch.sum, rows(n, 200).double(), 0),
+    "sum_doubles": lambda n: (torch.sum, rows(4 * n, 1).double()),
+    "mean_64_columns": lambda n: (torch.mean, rows(n, 64), 0),
+    "mean_32_double_columns": lambda n: (torch.mean, rows(n, 32).double(), 0),
+    "nansum": lambda n: (torch.nansum, rows(n, 200), 1),
+    "amax_64": lambda n: (torch.amax, rows(n, 64), 1),
     "sum_one_column": lambda n: (torch.sum, rows(6 * n, 6)[:, 0]),
     "var_one_double_column": lambda n: (torch.var, rows(6 * n, 6).double()[:, 0]),
     "column_product": lambda n: (torch.mul, *rows(6 * n, 6).unbind(1)[::3]),
@@ -120,6 +131,8 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "complex_sum_16_columns": lambda n: (torch.sum, rows(n, 16).cdouble(), 0),
     "complex_sum": lambda n: (torch.sum, rows(n, 256).cfloat()),
     "complex_sum_rows": lambda n: (torch.sum, rows(n, 128).cfloat(), 1),
+    "complex_sum_short_rows": lambda n: (torch.sum, rows(n, 24).cfloat(), 1),
+    "complex_mean": lambda n: (torch.mean, rows(n, 256).cdouble(), 1),
     "complex_vdot": lambda n: (torch.vdot, torch.rand(n).cfloat(), torch.rand(n).cfloat()),
     "complex_sum_32_columns": lambda n: (torch.sum, rows(n, 32).cfloat(), 0),
     "complex_sum_64_columns": lambda n: (torch.sum, rows(n, 64).cfloat(), 0),
@@ -146,6 +159,8 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "group_norm": lambda n: (F.group_norm, images(n, 32, 32), 8),
     "group_norm_last": lambda n: (F.group_norm, images(n, 32, 32, last=True), 8),
     "avg_pool": lambda n: (F.avg_pool2d, images(n), 2),
+    "photo_pool": lambda n: (F.avg_pool2d, images(n, 3, 128), 2),
+    "photo_pool_gradient": lambda n: pool_gradient(images(n, 3, 128)),
     "max_pool": lambda n: (F.max_pool2d, images(n), 2),
     "pointwise_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(32, 32, 1, 1)),
     "narrow_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(8, 32, 1, 1)),
@@ -157,6 +172,7 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "reflection": lambda n: (F.pad, images(n), (1, 1, 1, 1), "reflect"),
     "reflection_16_last": lambda n: (F.pad, images(n, 16, 64, last=True), (1, 1, 1, 1), "reflect"),
     "reflection_64_last": lambda n: (F.pad, images(n, last=True), (1, 1, 1, 1), "reflect"),
+    "circular_tiny_planes": lambda n: (F.pad, images(n, 8, 4), (1, 1, 1, 1), "circular"),
     "reflection_1d": lambda n: (F.pad, rows(n, 1024), (8, 8), "reflect"),
     "nearest_up": lambda n: resize(images(n // 4, 4, 128), 2, "nearest"),
     "nearest_uneven": lambda n: resize(images(n // 4, 4, 128), 1.5, "nearest"),

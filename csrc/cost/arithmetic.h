@@ -125,7 +125,7 @@ constexpr bool is_large_recurrence(int64_t steps, int64_t batch, int64_t weights
   return steps * batch <= std::min<int64_t>(weights / 65536, 16);
 }
 // A filter with few channels, by the elements of its input.
-constexpr int64_t kLargeFilter = 4096;
+constexpr int64_t kLargeFilter = 1024;
 // In channels-last it costs two copies, which are quick for a few channels.
 constexpr bool is_large_interleaved_filter(int64_t elements, int64_t channels, int64_t taps) {
   return elements >= 32768 && channels <= 4 && taps > 1;

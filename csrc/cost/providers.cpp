@@ -138,20 +138,34 @@ bool is_large_resizing(const Resizing& resizing) {
   return written >= (kind == Resizing::kLinear && written > read ? 0x1p16 : 0x1p18);
 }
 
+// Short rows leave lanes empty.
+bool pools_by_slices(int64_t results, int64_t row, int64_t window) {
+  if (row >= 16) return results >= std::max<int64_t>(12288, 512 * window);
+  return results >= 32768 && row >= 4 && window <= (row >= 8 ? 25 : 4);
+}
+
 // ATen makes one pass where the pieces make nine, which must spare a convolution its change of
 // layout, or the stencil on a large field a trip through memory. But it copies a photograph pixel
 // by pixel.
 bool pads_in_pieces(const Padding& padding) {
-  const auto& [channels, elements, bytes, channels_last, pending, behind_relayout] = padding;
+  const auto& [channels, side, results, elements, bytes, channels_last, pending, behind_relayout] =
+      padding;
   return pending && ((channels_last && channels <= kMaxUnrolledExtent && elements >= 1 << 17) ||
                      (behind_relayout && channels >= kChannelsToFillLanes) ||
                      (channels < 3 && elements >= 1 << 19));
 }
 
 // ATen copies the rows of a plane as fast as memory allows, and wide pixels nearly so.
-bool pads_by_gathers(const Padding& padding) {
-  const auto& [channels, elements, bytes, channels_last, pending, behind_relayout] = padding;
-  if (!channels_last || elements < 1 << 17) return false;
+bool pads_by_gathers(const Padding& padding, bool at_any_size) {
+  const auto& [channels, side, results, elements, bytes, channels_last, pending, behind_relayout] =
+      padding;
+  // Tiny planes are mostly margins. Until it is compiled, a gather of float64 would be too slow.
+  if (!channels_last) {
+    return side <= 6 && results > 2 * static_cast<double>(elements) &&
+           (at_any_size || (bytes == 4 && results <= 0x1p22));
+  }
+  if (at_any_size) return true;
+  if (elements < 1 << 17) return false;
   // Each lane then fetches a pixel of its own, which is slow from memory.
   if (channels <= 2) return elements * bytes <= kCachedBytes;
   return channels * bytes <= 64 ||

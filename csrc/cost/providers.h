@@ -69,9 +69,14 @@ bool is_large_resizing(const Resizing& resizing);
 // Whether a scatter gains with nothing to fuse into it.
 bool scatters_faster(int dim, int64_t row_length, double elements);
 
-// Reflection or replication along several axes.
+// Whether an average pooling, or its gradient, repays an op for each pixel of its window.
+bool pools_by_slices(int64_t results, int64_t row, int64_t window);
+
+// Reflection, replication or circular padding along several axes.
 struct Padding {
   int64_t channels;
+  int64_t longest_side;  // Once padded.
+  double results;
   int64_t elements;
   int64_t element_bytes;
   bool channels_last;
@@ -81,6 +86,6 @@ struct Padding {
 // Whether it is written as copies of slices, which fuse with what feeds them, or else as a gather
 // of pixels, which fuses with what follows.
 bool pads_in_pieces(const Padding& padding);
-bool pads_by_gathers(const Padding& padding);
+bool pads_by_gathers(const Padding& padding, bool at_any_size);
 
 }  // namespace torchy

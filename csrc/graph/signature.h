@@ -29,8 +29,8 @@ struct Signature {
   bool copies = false;   // It is the conversion of a dtype to itself.
   bool compiles = true;  // Otherwise only ATen has it for these dtypes.
   bool scales = false;   // It is exact on floats but for a factor that is not 1.
-  bool vector_loop_only =
-      false;  // A kernel differs from eager's scalar loop by more than rounding.
+  // A kernel differs from eager's scalar loop by more than rounding.
+  bool vector_loop_only = false;
 };
 
 // Nodes and kernels point at signatures, so none is ever freed.

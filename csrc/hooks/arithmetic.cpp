@@ -1,7 +1,6 @@
 // For `a + b` and its kin, parsing arguments, letting go of the GIL and dispatching cost more than
 // recording does. Where every layer on the way down would do nothing, the op is recorded directly,
 // or given to a small kernel. Otherwise, if no Python code could tell, it still skips the parser.
-#include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/ScalarOps.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -11,6 +10,7 @@
 #include "cost/ledger.h"
 #include "hooks/borrowed.h"
 #include "hooks/hooks.h"
+#include "hooks/shortcuts.h"
 #include "ops/attribution.h"
 #include "ops/capture.h"
 #include "ops/tables.h"
@@ -20,36 +20,12 @@
 namespace torchy::hooks {
 namespace {
 
-// Modes, transforms and tracers all show in the thread's keys. Autocast leaves these ops alone.
-bool nothing_intercepts() {
-  constexpr c10::DispatchKeySet kHarmless{c10::DispatchKey::BackendSelect,
-                                          c10::DispatchKey::ADInplaceOrView, kCaptureKey};
-  const auto keys = c10::impl::tls_local_dispatch_key_set();
-  if (!keys.included_.has(kCaptureKey)) reattach_thread();
-  return (keys.included_ | kHarmless) == kHarmless && keys.included_.has(kCaptureKey) &&
-         !keys.excluded_.has(kCaptureKey) && !fake_mode_is_on() &&
-         !at::impl::torch_function_mode_enabled() &&
-         !at::impl::PythonTorchFunctionTLS::peek_skip_next() && !ops_are_observed() &&
-         thread_is_lazy();
-}
-
-const at::Tensor* exact_tensor(PyObject* object) {
-  const at::Tensor* tensor = THPVariable_CheckExact(object) ? &THPVariable_Unpack(object) : nullptr;
-  return tensor != nullptr && tensor->defined() ? tensor : nullptr;
-}
-
 std::optional<c10::Scalar> exact_number(PyObject* object) {
   if (PyFloat_CheckExact(object)) return PyFloat_AS_DOUBLE(object);
   if (!PyLong_CheckExact(object)) return std::nullopt;
   int overflow = 0;
   const int64_t number = PyLong_AsLongLongAndOverflow(object, &overflow);
   return overflow == 0 ? std::optional<c10::Scalar>(number) : std::nullopt;
-}
-
-bool interests_autograd(const at::Tensor* tensor) {
-  return tensor != nullptr && tensor->unsafeGetTensorImpl()->autograd_meta() != nullptr &&
-         ((c10::GradMode::is_enabled() && tensor->requires_grad()) ||
-          tensor->_fw_grad(/*level=*/0).defined());
 }
 
 bool record_directly(const Call& call) {

@@ -47,6 +47,7 @@ Around around_add;
 Around around_subtract;
 Around around_multiply;
 Around around_divide;
+Around around_pad;
 
 const at::Tensor* tensor_in(PyObject* object);
 // Whether the Python code that is running is not PyTorch's own.

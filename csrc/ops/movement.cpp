@@ -172,7 +172,7 @@ struct Block {
 
 // Adds the margins along one dimension to blocks that span the input there.
 void add_margins(std::vector<Block>& blocks, int dim, std::array<int64_t, 2> pads, int64_t stride,
-                 bool reflects) {
+                 Edge edge) {
   for (size_t at = 0, count = blocks.size(); at < count; ++at) {
     blocks[at].offset += pads[0] * stride;
     const Block middle = blocks[at];
@@ -181,11 +181,11 @@ void add_margins(std::vector<Block>& blocks, int dim, std::array<int64_t, 2> pad
     for (const int side : {0, 1}) {
       if (pads[side] == 0) continue;
       Block& margin = blocks.emplace_back(middle);
-      const int64_t first = side == 0 ? (reflects ? pads[0] : 0) : size - (reflects ? 2 : 1);
-      margin.offset += (side == 0 ? -pads[0] : size) * stride;
-      margin.source.offset += first * step;
+      const int64_t start = side == 0 ? -pads[0] : size;
+      margin.offset += start * stride;
+      margin.source.offset += source_of(start, size, edge) * step;
       margin.source.sizes[dim] = pads[side];
-      margin.source.strides[dim] = reflects ? -step : 0;
+      margin.source.strides[dim] = edge == Edge::kReflect ? -step : 0;
     }
   }
 }
@@ -201,7 +201,7 @@ Origin origin_of(const at::Tensor& tensor) {
 }
 
 // reflection_pad1d, replication_pad2d and so on: (self, padding)
-bool record_edge_pad(const Call& call, int padded_dims, bool reflects) {
+bool record_edge_pad(const Call& call, int padded_dims, Edge edge) {
   const at::Tensor& input = call.tensor(0);
   if (!call.args[1].isIntList()) return false;
   const auto pads = call.args[1].toDimVector();
@@ -214,24 +214,31 @@ bool record_edge_pad(const Call& call, int padded_dims, bool reflects) {
   Dims sizes(input.sizes());
   for (size_t at = 0; at < pads.size(); ++at) {
     const int dim = rank - 1 - static_cast<int>(at / 2);
-    if (pads[at] < 0 || pads[at] > (reflects ? input.size(dim) - 1 : kLargestPad)) return false;
+    const int64_t most =
+        edge == Edge::kReplicate ? kLargestPad : input.size(dim) - int{edge == Edge::kReflect};
+    if (pads[at] < 0 || pads[at] > most) return false;
     sizes[dim] += pads[at];
   }
-  const auto format = batched ? input.suggest_memory_format() : c10::MemoryFormat::Contiguous;
+  const bool wraps = edge == Edge::kWrap;
+  const auto format =
+      batched && !wraps ? input.suggest_memory_format() : c10::MemoryFormat::Contiguous;
   // ATen is slow along one axis. With more, the pieces win only by fusing with what feeds them.
   if (padded_dims > 1) {
     const auto [pending, behind_relayout] = origin_of(input);
-    const bool last = format != c10::MemoryFormat::Contiguous;
     const Padding padding{input.size(-1 - padded_dims),
+                          std::ranges::max(c10::IntArrayRef(sizes).slice(rank - padded_dims)),
+                          elements_of(sizes),
                           input.numel(),
                           input.element_size(),
-                          last,
+                          format != c10::MemoryFormat::Contiguous,
                           pending,
                           behind_relayout};
     const bool in_pieces = pads_in_pieces(padding);
     const bool jit = settings().backend == Backend::kJit;
-    if (!in_pieces && last && input.is_contiguous(format) && (jit || pads_by_gathers(padding)))
-      return record_parts(call, [&](Arguments args) { return pad_by_gathers(args, reflects); });
+    if (!in_pieces && input.is_contiguous(format) && pads_by_gathers(padding, jit))
+      return record_parts(call, [&](Arguments args) { return pad_by_gathers(args, edge, format); });
+    // ATen's own circular padding is copies of slices, which are captured.
+    if (wraps) return false;
     if (!in_pieces && !jit) return pending && record_learnt_call(call, run_now);
   }
   const Recording recording;
@@ -242,7 +249,7 @@ bool record_edge_pad(const Call& call, int padded_dims, bool reflects) {
   std::vector<Block> blocks{{0, source.layout}};
   for (int pair = 0; pair < padded_dims; ++pair) {
     const int dim = rank - 1 - pair;
-    add_margins(blocks, dim, {pads[2 * pair], pads[2 * pair + 1]}, computed.strides[dim], reflects);
+    add_margins(blocks, dim, {pads[2 * pair], pads[2 * pair + 1]}, computed.strides[dim], edge);
   }
   Value* value = nullptr;
   for (const Block& block : blocks) {
@@ -250,6 +257,20 @@ bool record_edge_pad(const Call& call, int padded_dims, bool reflects) {
                   &block == &blocks.back() ? &call.op : nullptr);
   }
   return call.finish(tensor_for(with_strides({value, computed}, eager), eager));
+}
+
+// (self, pad)
+bool record_circular_pad(const Call& call) {
+  if (!call.args[1].isIntList()) return false;
+  const auto pads = call.args[1].toDimVector();
+  if (pads.size() < 4 || !record_edge_pad(call, static_cast<int>(pads.size() / 2), Edge::kWrap))
+    return false;
+  // Eager's version counts its copies: of the middle, and of each margin.
+  const at::Tensor& result = call.results.front();
+  const auto copies = 1 + std::ssize(pads) - std::ranges::count(pads, 0);
+  for (int copy = 0; copy < copies && !result.is_inference(); ++copy)
+    result.unsafeGetTensorImpl()->bump_version();
+  return true;
 }
 
 bool record_flip(const Call& call) {
@@ -281,11 +302,14 @@ bool record_flip(const Call& call) {
 void add_movement_handlers(Handlers& handlers) {
   handlers["cat"] = record_cat;
   handlers["constant_pad_nd"] = record_pad;
+  handlers["_pad_circular"] = record_circular_pad;
   handlers["flip"] = record_flip;
   for (const int dims : {1, 2, 3}) {
     for (const bool reflects : {true, false}) {
       handlers[c10::str(reflects ? "reflection" : "replication", "_pad", dims, "d")] =
-          [=](const Call& call) { return record_edge_pad(call, dims, reflects); };
+          [=](const Call& call) {
+            return record_edge_pad(call, dims, reflects ? Edge::kReflect : Edge::kReplicate);
+          };
     }
   }
 }

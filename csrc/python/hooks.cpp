@@ -19,11 +19,17 @@ namespace {
 
 hooks::Around* wrapper_named(const std::string& name) {
   using namespace hooks;
-  const std::map<std::string, Around*> wrappers{
-      {"autograd", around_autograd}, {"numpy", around_numpy},       {"export", around_export},
-      {"data_ptr", around_data_ptr}, {"resize", around_resize},     {"setting", around_setting},
-      {"add", around_add},           {"subtract", around_subtract}, {"multiply", around_multiply},
-      {"divide", around_divide}};
+  const std::map<std::string, Around*> wrappers{{"autograd", around_autograd},
+                                                {"numpy", around_numpy},
+                                                {"export", around_export},
+                                                {"data_ptr", around_data_ptr},
+                                                {"resize", around_resize},
+                                                {"setting", around_setting},
+                                                {"add", around_add},
+                                                {"subtract", around_subtract},
+                                                {"multiply", around_multiply},
+                                                {"divide", around_divide},
+                                                {"pad", around_pad}};
   return wrappers.at(name);
 }
 

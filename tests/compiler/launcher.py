@@ -30,6 +30,8 @@ ELEMENT_BYTES = {
     "bfloat16": 2,
     "float32": 4,
     "float64": 8,
+    "complex64": 8,
+    "complex128": 16,
 }
 
 
@@ -135,8 +137,9 @@ def launch(description, extents, operands, scalars=(), split_axis=None, parts=1)
         kernel(pack(extents, operands, scalars, (scratch.address, 0, 0, 0)), nbytes)
         return
 
-    reductions = sum(item[0] == "reduce" and item[5] is None for item in description["code"])
-    part_bytes = _round_up(16 * reductions * positions("outer"), 64)
+    totals = [item[2] for item in description["code"] if item[0] == "reduce" and item[5] is None]
+    total_bytes = sum(32 if dtype.startswith("complex") else 16 for dtype in totals)
+    part_bytes = _round_up(total_bytes * positions("outer"), 64)
     parts = min(parts, extents[split_axis])
     scratch = GuardedMemory(part_bytes * parts)
     for part in range(parts):

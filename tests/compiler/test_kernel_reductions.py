@@ -66,6 +66,32 @@ def test_a_sum_has_the_same_bits_in_every_kind_of_loop(dtype, target, monkeypatc
             assert all(torch.equal(first, other) for other in others), (length, modes)
 
 
+@pytest.mark.parametrize("target", ["host", "avx2", "neon"])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_a_complex_sum_has_the_bits_of_its_parts_sums(dtype, target, monkeypatch):
+    require_target(target, monkeypatch)
+    torch.manual_seed(0)
+    for length in [1, 3, 5, 8, 17, 33, 64, 65, 257, 5003]:
+        z = torch.randn(21, length, dtype=dtype) ** 7
+        z[0, 0] = complex(math.inf, 1)
+        for mode in MODES + ["nested"] * (length <= 64):
+            parts = [reduce_rows("sum", laid_out(part, mode), mode) for part in (z.real, z.imag)]
+            total = reduce_rows("sum", laid_out(z, mode), mode)
+            assert torch.equal(total, torch.complex(*parts)), (length, mode)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("kind", "sign"), [("max", 1), ("min", -1)])
+def test_an_extreme_orders_zeros_and_keeps_nans_of_both_signs(kind, sign, dtype):
+    x = torch.full((5, 70), -2.0 * sign, dtype=dtype)
+    x[0, 3], x[0, 40], x[1, 7], x[2, 69] = -0.0, 0.0, -0.0 * sign, -1.5 * sign
+    x[3, 9], x[4, 9] = math.nan, -math.nan
+    found = reduce_rows(kind, x, "row") * sign
+    assert found[:3].tolist() == [0, 0, -1.5]
+    assert found[:3].signbit().tolist() == [False, True, True]
+    assert found[3:].isnan().all()
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_the_error_of_a_sum_does_not_grow_with_its_length(mode):
     length = 1 << 22

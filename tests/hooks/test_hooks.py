@@ -10,7 +10,15 @@ from torchy._hooks.table import HOOKS
 
 # Nothing is installed for the first two, and nothing can run without the third. The rest only make
 # the same results come sooner, so their self-tests check those results.
-UNNOTICED = {"tensor_impl", "write_tripwire", "callers", "allocator", "arithmetic", "meta_shapes"}
+UNNOTICED = {
+    "tensor_impl",
+    "write_tripwire",
+    "callers",
+    "allocator",
+    "arithmetic",
+    "circular_padding",
+    "meta_shapes",
+}
 MISSING = [hook for hook in HOOKS if hook.name not in UNNOTICED]
 SETTERS = ["renamed:_set_mkldnn_enabled", "replaced:set_flush_denormal"]
 VALUES = [9, [3, 3, 3]]

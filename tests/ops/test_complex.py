@@ -5,7 +5,14 @@ import math
 
 import pytest
 import torch
-from support.runtime import assert_like_eager, counter, left_to_aten, start_counting
+from support.runtime import (
+    assert_equal,
+    assert_like_eager,
+    counter,
+    left_to_aten,
+    run_eagerly,
+    start_counting,
+)
 from support.values import N, outcome, rand
 
 import torchy
@@ -285,9 +292,9 @@ def test_sums_over_any_dimensions(order, dims, keep, auto):
 @pytest.mark.parametrize(
     ("shape", "reduce"),
     [
-        ((256, 256), torch.sum),
+        ((200, 256), torch.sum),
         ((8192, 32), lambda z: z.sum(0)),
-        ((16384, 32), lambda z: z.sum(1)),
+        ((8192, 32), lambda z: z.mean(0)),
         ((16384, 3), lambda z: z.prod(1)),
     ],
 )
@@ -320,11 +327,29 @@ def test_a_reduction_keeps_the_other_dimensions_of_size_one(shape, dims, name, k
     assert_like_eager(lambda: getattr(1 - waves(*shape), name)(dims, keepdim=keep, **options), jit)
 
 
-def test_a_whole_sum_reads_its_terms_once(jit):
-    z = waves(300, 400)
-    start_counting()
-    torchy.flush(z.sum())
-    assert counter("kernel_launches") == 1
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ["sum", "mean"])
+@pytest.mark.parametrize(
+    ("shape", "dim"),
+    [((70_000,), 0), ((30_000, 3), 1), ((4000, 20), 1), ((300, 400), 1), ((300, 500), 0)],
+)
+def test_a_sum_fuses_with_what_makes_its_terms(shape, dim, name, dtype, auto):
+    def program():
+        z = waves(*shape, dtype=dtype)
+        torchy.flush(z)
+        return getattr(z * z + 3, name)(dim) + 1j
+
+    assert_like_eager(program, auto)
+    assert ": 1 kernel\n" in str(torchy.explain(program()))
+
+
+def test_real_and_complex_totals_share_a_split_kernel(jit):
+    def program():
+        z = waves(200_000) + 2
+        return z.real.sum(), z.sum(), z.abs().max(), (z * z).sum()
+
+    torchy.flush(*(totals := program()))
+    assert_equal(totals, run_eagerly(program))
 
 
 def test_a_small_quotient_into_its_own_input_has_eagers_bits(auto):

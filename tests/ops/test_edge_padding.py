@@ -1,4 +1,4 @@
-"""Reflection and replication in channels-last are a gather of pixels, where that wins."""
+"""Reflection, replication and circular padding are a gather of pixels, where that wins."""
 
 import pytest
 import torch
@@ -32,6 +32,39 @@ def stored(*sizes, dtype=torch.float32, last=True):
 def test_it_is_a_gather(sizes, pads, dtype, mode, auto):
     assert_like_eager(lambda: F.pad(stored(*sizes, dtype=dtype), pads, mode), auto, exact=True)
     assert counter("rewrites")["decomposition"] == 1
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+@pytest.mark.parametrize("context", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize(
+    ("sizes", "pads"),
+    [((90, 40, 4, 3), (2, 1, 1, 1)), ((3000, 4, 4), (1,) * 4), ((9, 150, 3, 3, 3), (1, 0, 2) * 2)],
+)
+def test_tiny_planes_are_a_gather(sizes, pads, context, mode, auto):
+    def program():
+        with context():
+            out = F.pad(stored(*sizes, last=False), pads, mode)
+            return out, out.is_inference() or out._version
+
+    assert_like_eager(program, auto, exact=True)
+    assert counter("rewrites")["decomposition"] == 1
+
+
+def test_circular_padding_keeps_its_gradient_and_tangent(auto):
+    def program():
+        x = stored(90, 40, 4, 4, last=False)
+        _, tangent = torch.func.jvp(lambda y: F.pad(y, (1,) * 4, "circular"), (x,), (x * 2,))
+        out = F.pad(x.requires_grad_(), (1,) * 4, "circular")
+        return tangent, type(out.grad_fn).__name__, torch.autograd.grad(out, x, out.detach())
+
+    assert_like_eager(program, auto, exact=True)
+
+
+def test_circular_padding_of_large_planes_is_one_kernel_of_slices(jit):
+    x = stored(2, 3, 100, 90, last=False)
+    assert_like_eager(lambda: F.pad(x + 1, (2, 1, 3, 0), "circular") * 2, jit, exact=True)
+    out = F.pad(x + 1, (2, 1, 3, 0), "circular") * 2
+    assert ": 1 kernel\n" in str(torchy.explain(out))
 
 
 def test_it_fuses_with_what_follows(jit):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.runtime import assert_like_eager, counter
+from support.runtime import assert_like_eager, counter, left_to_aten
 from support.values import rand
 
 WINDOWS = [(3, 0), (3, 1), ((1, 5), (0, 2)), ((7, 2), (2, 1))]
@@ -53,6 +53,29 @@ def test_the_gradient_of_resizing_moves_to_channels_last(size, mode, auto):
     assert_like_eager(program, auto, exact=mode == "nearest")
     assert counter("rewrites")["channels_last_image_op"] >= 1
     assert torch.equal(program(), first)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [(2,), (2, 2, 1), ((3, 2), (3, 2), (1, 0)), (4, 4), (1, 1), (3, 1, 1), ((2, 5), 1), (3, 2, 1)],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_pooling_of_few_channels_and_its_gradient_fuse(dtype, options, jit):
+    def program():
+        x = images(3).to(dtype).requires_grad_()
+        out = F.avg_pool2d(x, *options)
+        (grad,) = torch.autograd.grad(out, x, out.detach())
+        return out.detach(), grad, grad.nan_to_num().signbit()
+
+    assert_like_eager(program, jit, exact=True)
+    assert "avg_pool2d" not in left_to_aten()
+    overlaps_unevenly = options == (3, 2, 1)
+    assert ("avg_pool2d_backward" in left_to_aten()) == overlaps_unevenly
+
+
+def test_a_last_window_that_sticks_out_stays_with_aten(jit):
+    assert_like_eager(lambda: F.avg_pool2d(images(3), 2, ceil_mode=True), jit, exact=True)
 
 
 def test_a_box_filter_that_leaves_out_the_padding(jit):

@@ -147,3 +147,17 @@ def test_the_buffer_pool_keeps_to_its_cap():
         TORCHY_BACKEND="jit",
     )
     assert 0 < int(process.stdout) <= 16 << 20
+
+
+def test_a_buffer_too_large_to_keep_is_whole():
+    """Its huge pages are touched as they are taken."""
+    process = run_source(
+        """
+        import torch, torchy
+
+        for size in (1 << 19, (9 << 19) + 1):
+            print(torch.arange(size, dtype=torch.int32).add(1).numpy().sum() / size / (size + 1))
+        """,
+        TORCHY_POOL_MB="1",
+    )
+    assert process.stdout.split() == ["0.5", "0.5"]

@@ -262,6 +262,16 @@ def test_even_and_odd_elements_are_loaded_together(dtype, first, jit):
     assert_like_eager(program, jit, exact=True)
 
 
+def test_neighbours_share_their_loads(jit):
+    def loads(shift):
+        x = rand(37, 204)
+        torchy.flush(x)
+        total = x[:, :-4:2] + x[:, shift : shift - 4 : 2]
+        return torchy.explain(total, code="ir").count("= load <")
+
+    assert 0 < 2 * loads(1) == loads(3)
+
+
 @pytest.mark.parametrize("rows", [5, 4099])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8, torch.complex64, torch.complex128])
 def test_columns_of_a_table_are_read_and_written_where_they_lie(dtype, rows, jit):

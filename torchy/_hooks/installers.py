@@ -191,6 +191,10 @@ def arithmetic(undo: ExitStack) -> None:
     _wrap(undo, "divide", _native.TensorBase, "__truediv__")
 
 
+def circular_padding(undo: ExitStack) -> None:
+    _wrap(undo, "pad", _native._nn, "pad")
+
+
 def meta_shapes(undo: ExitStack) -> None:
     _switch_on(undo, _C.use_quick_meta_shapes)
 

@@ -206,6 +206,10 @@ def arithmetic() -> bool:
     return ((2 * (x + 3) - x) * (1 + x) / 2).tolist() == [3, 7]
 
 
+def circular_padding() -> bool:
+    return torch.nn.functional.pad(probe()[None], (1, 0), "circular").tolist() == [[1, 0, 1]]
+
+
 def meta_shapes() -> bool:
     missing_tangent = torch._efficientzerotensor((3, 2), dtype=torch.float64)
     result = missing_tangent.mul(probe())

@@ -159,6 +159,13 @@ HOOKS = (
         without="arithmetic on small tensors is slower",
     ),
     Hook(
+        "circular_padding",
+        "Autograd takes it apart before it can be written as a gather.",
+        install.circular_padding,
+        test.circular_padding,
+        without="circular padding of tiny planes is slower",
+    ),
+    Hook(
         "meta_shapes",
         "Forward AD finds the shapes of missing tangents with slow kernels written in Python.",
         install.meta_shapes,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from torchy.compiler import registers
 from torchy.compiler.points import ORIGIN, Point, Position, moved
 from torchy.compiler.scopes import Int, ScopedBuilder
-from torchy.compiler.vector import Value, memory_type
+from torchy.compiler.vector import Value, every_second, memory_type
 
 SHORT_STRIDES = range(2, 5)  # These take whole registers and shuffles, not an access per lane.
 _LINE_BYTES = 64
@@ -89,8 +89,7 @@ class Array:
         pairs = registers.gather(builder, address, self.dtype, stride, position, offsets, "int64")
         vector = memory_type(self.dtype, 2 * lanes)
         both = builder.assign(f"bitcast {memory_type('int64', lanes)} {pairs} to {vector}")
-        data = builder.shuffle(vector, both, "poison", range(second, 2 * lanes, 2))
-        return builder.from_memory(data, self.dtype, lanes)
+        return every_second(builder.from_memory(both, self.dtype, 2 * lanes), int(second))
 
     def store(self, values: dict[Point, Value]) -> None:
         """Store a step's values, which cover every position of the baked axes."""

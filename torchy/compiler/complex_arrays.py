@@ -19,8 +19,16 @@ class ComplexArray(Array):
     def of(array: Array) -> ComplexArray:
         strides = (*(array.builder.multiply(stride, 2) for stride in array.strides), 1)
         parts_axis = len(array.strides) if strides[array.vector] == 2 else None
-        changes = {"dtype": PARTS[array.dtype], "strides": strides, "channel_axis": parts_axis}
-        return ComplexArray(**vars(array) | changes)
+        return ComplexArray(
+            array.builder,
+            PARTS[array.dtype],
+            array.base,
+            strides,
+            array.vector,
+            parts_axis,
+            prefetch_bytes=array.prefetch_bytes,
+            streams=array.streams,
+        )
 
     def load(self, point: Point) -> Value:
         builder, dtype, parts = self.builder, self.dtype, _parts(point)

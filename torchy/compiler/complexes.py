@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchy.compiler.vector import PARTS, Value
+from torchy.compiler.vector import PARTS, Value, every_second
 
 _WHOLES = {part: whole for whole, part in PARTS.items()}
 
@@ -27,9 +27,7 @@ class Complex(Value):
 
 
 def deinterleave(pairs: Value) -> Complex:
-    builder, lanes = pairs.builder, pairs.lanes
-    refs = (builder.shuffle(pairs.type, pairs.ref, "poison", range(at, lanes, 2)) for at in (0, 1))
-    return Complex(*(Value(builder, ref, pairs.dtype, lanes // 2) for ref in refs))
+    return Complex(every_second(pairs, 0), every_second(pairs, 1))
 
 
 def packed(value: Value) -> Value:

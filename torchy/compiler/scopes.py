@@ -121,12 +121,6 @@ class ScopedBuilder(Builder):
         """An int64 value of one lane, as an i64."""
         return self.assign(f"bitcast {value.typed} to i64")
 
-    def shuffle(self, vector_type: str, first: str, second: str, picks: Sequence[int]) -> str:
-        """Lanes of two vectors, numbered through both. A negative pick leaves a lane undefined."""
-        lanes = ", ".join(f"i32 {pick}" if pick >= 0 else "i32 poison" for pick in picks)
-        operands = f"{vector_type} {first}, {vector_type} {second}"
-        return self.assign(f"shufflevector {operands}, <{len(picks)} x i32> <{lanes}>")
-
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:
         """Write to an enclosing scope for a while."""

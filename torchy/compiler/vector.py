@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 Number = bool | int | float
 
@@ -279,6 +279,12 @@ class Builder:
         ref = f"splat ({_REGISTER[dtype]} {_element(number, dtype)})"
         return Value(self, ref, dtype, lanes, number=number)
 
+    def shuffle(self, vector_type: str, first: str, second: str, picks: Sequence[int]) -> str:
+        """Lanes of two vectors, numbered through both. A negative pick leaves a lane undefined."""
+        lanes = ", ".join(f"i32 {pick}" if pick >= 0 else "i32 poison" for pick in picks)
+        operands = f"{vector_type} {first}, {vector_type} {second}"
+        return self.assign(f"shufflevector {operands}, <{len(picks)} x i32> <{lanes}>")
+
     def broadcast(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
             return value
@@ -435,3 +441,8 @@ def _to_integer(value: Value, dtype: str) -> Value:
     fits = abs(value) < 2.0**31
     fast = value.convert("fptosi", "int32").to(dtype)
     return builder.shortcut("to_int64", fits, fast, lambda x: _truncate(x, dtype), value)
+
+
+def every_second(pairs: Value, first: int) -> Value:
+    ref = pairs.builder.shuffle(pairs.type, pairs.ref, "poison", range(first, pairs.lanes, 2))
+    return Value(pairs.builder, ref, pairs.dtype, pairs.lanes // 2)

@@ -10,6 +10,7 @@ namespace {
 constexpr int64_t kMostFilterChannels = 4;
 constexpr int64_t kMostFilterTaps = 1024;  // They are added one after another.
 constexpr int64_t kShortestFilterRow = 32;
+constexpr int64_t kShortestRowOfFewPlanes = 8;  // As at the top of an image pyramid.
 constexpr int64_t kLongestFilterReach = 4096;
 // The outputs of one task, whose inputs stay in the cache.
 constexpr int64_t kFilterRows = 32;
@@ -42,7 +43,9 @@ bool has_shape_of_filter(Routine::Arguments args) {
   return !layer && groups > 0 && weight.size(0) / groups <= kMostFilterChannels &&
          weight.size(1) <= kMostFilterChannels &&
          weight.numel() / weight.size(0) <= kMostFilterTaps && reach <= kLongestFilterReach &&
-         setting(args[3], input.dim() - 3) == 1 && input.size(-1) >= kShortestFilterRow;
+         setting(args[3], input.dim() - 3) == 1 &&
+         input.size(-1) >= (groups > 1 && groups <= kMostFilterChannels ? kShortestRowOfFewPlanes
+                                                                        : kShortestFilterRow);
 }
 
 namespace {

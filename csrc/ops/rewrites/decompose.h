@@ -54,8 +54,11 @@ bool record_assignment_by_mask(const Call& call);
 // `x[mask]`: (self, indices)
 bool record_indexing_by_mask(const Call& call);
 
-// Reflection or replication of a dense batch in channels-last: (self, padding)
-Results pad_by_gathers(Arguments args, bool reflects);
+enum class Edge : uint8_t { kReflect, kReplicate, kWrap };
+// The element that padding repeats at a position, which may lie outside the axis.
+int64_t source_of(int64_t position, int64_t size, Edge edge);
+// Of a tensor that is dense in this format: (self, padding)
+Results pad_by_gathers(Arguments args, Edge edge, c10::MemoryFormat format);
 
 // These take complex values too: (self, [dim, keepdim,] dtype), (self, dim, keepdim), (self, dim).
 Results mean(Arguments args);
