@@ -95,6 +95,8 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "sum_doubles": lambda n: (torch.sum, rows(4 * n, 1).double()),
     "mean_64_columns": lambda n: (torch.mean, rows(n, 64), 0),
     "mean_32_double_columns": lambda n: (torch.mean, rows(n, 32).double(), 0),
+    "mean_128_columns": lambda n: (torch.mean, rows(n, 128), 0),
+    "bfloat16_norm": lambda n: (torch.linalg.vector_norm, rows(n, 64).bfloat16(), 2, 1),
     "nansum": lambda n: (torch.nansum, rows(n, 200), 1),
     "amax_64": lambda n: (torch.amax, rows(n, 64), 1),
     "sum_one_column": lambda n: (torch.sum, rows(6 * n, 6)[:, 0]),

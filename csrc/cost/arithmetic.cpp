@@ -44,7 +44,7 @@ bool suits_kernel_sum(const Layout& terms, uint32_t dims) {
   const bool down_columns = !line.empty() && line[0] != terms.memory_order().back() &&
                             terms.sizes[line[0]] > kMaxNestedExtent;
   const int64_t nbytes = terms.nbytes();
-  if (c10::isComplexType(terms.dtype) && terms.numel() < (down_columns ? 131072 : 65536))
+  if (c10::isComplexType(terms.dtype) && terms.numel() < (down_columns ? 262144 : 65536))
     return false;
   if (!down_columns || terms.itemsize() < 4 || nbytes <= 1 << 20 || nbytes > kCachedBytes)
     return true;

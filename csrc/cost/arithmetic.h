@@ -35,7 +35,9 @@ bool suits_kernel_sum(const Layout& terms, uint32_t dims);
 // its largest argument:
 constexpr int64_t kLargeStatistic = 32768;
 // A norm or `nansum` has two more ops to record than a sum, and ATen's is as quick as its sum.
-constexpr int64_t kLargeNorm = 131072;
+constexpr bool is_large_norm(c10::ScalarType dtype, int64_t elements) {
+  return elements >= (dtype == c10::kBFloat16 ? 1 << 20 : 1 << 17);
+}
 // The moments of a float64 tensor are pooled from blocks if neither it nor a row fits the cache.
 constexpr int64_t kBlockOfMoments = 256;
 bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elements);

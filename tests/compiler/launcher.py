@@ -9,6 +9,7 @@ import struct
 
 import emulator
 import pytest
+import torch
 
 from torchy.compiler import load_kernel, targets
 from torchy.compiler.description import Description
@@ -30,8 +31,6 @@ ELEMENT_BYTES = {
     "bfloat16": 2,
     "float32": 4,
     "float64": 8,
-    "complex64": 8,
-    "complex128": 16,
 }
 
 
@@ -164,7 +163,7 @@ def _moved(description, operands, axis, start):
     indices = {item[1] for item in description["code"] if item[0] == "index"}
     moved = []
     for slot, (base, strides) in enumerate(operands):
-        unit = 1 if slot in indices else ELEMENT_BYTES[description["buffers"][slot][0]]
+        unit = 1 if slot in indices else getattr(torch, description["buffers"][slot][0]).itemsize
         moved.append((base + start * strides[axis] * unit, strides))
     return moved
 

@@ -331,7 +331,7 @@ def test_a_reduction_keeps_the_other_dimensions_of_size_one(shape, dims, name, k
 @pytest.mark.parametrize("name", ["sum", "mean"])
 @pytest.mark.parametrize(
     ("shape", "dim"),
-    [((70_000,), 0), ((30_000, 3), 1), ((4000, 20), 1), ((300, 400), 1), ((300, 500), 0)],
+    [((70_000,), 0), ((30_000, 3), 1), ((4000, 20), 1), ((300, 400), 1), ((600, 500), 0)],
 )
 def test_a_sum_fuses_with_what_makes_its_terms(shape, dim, name, dtype, auto):
     def program():

@@ -18,7 +18,7 @@ SCRATCH_PADDING = 64  # Scratch has room for the vector axis rounded up to this.
 # Costs are in the units of the op table: about one per vector instruction.
 _GATHER_COST = 24
 _WORTH_KEEPING = 6
-_TINY_BODY = 6
+_TINY_BODY = 5
 _SMALL_BODY = 16
 _LARGE_BODY = 96
 _COST_OF_A_STREAM = 24
@@ -220,7 +220,9 @@ class Tuning:
         cost = self._cost(varying)
         if description.unbaked(description.inner) and description.tiled_row is None:
             copies = min(8, (LONGEST_STEP if description.wide else _ROW_STEP) // self.lanes)
-            if cost <= _TINY_BODY and (description.wide or copies > 2):
+            terms = {n for one_pass in self.passes for n in self._body(one_pass, [])}
+            looped = self._cost([*terms, *self._row_results])
+            if looped <= _TINY_BODY and cost <= _SMALL_BODY and (description.wide or copies > 2):
                 return Stepping(self.lanes, copies, tapers=True)
         chain = self._longest_chain(varying, self._latency)
         copies = self._useful_copies(varying, chain) // max(self._repeats(code[n]) for n in varying)

@@ -118,7 +118,8 @@ Results triangle(Arguments args) {
 
 template <bool (*kRepays)(Arguments)>
 bool with_terms_to_make(Arguments args) {
-  return args[0].toTensor().numel() >= kLargeNorm && kRepays(args);
+  const Tensor& x = args[0].toTensor();
+  return is_large_norm(x.scalar_type(), x.numel()) && kRepays(args);
 }
 
 }  // namespace
