@@ -73,6 +73,14 @@ def photo_filter(x: torch.Tensor) -> Call:
     return F.conv2d, x, torch.rand(3, 1, 3, 3), None, 1, 1, 1, 3
 
 
+def convolution_step(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """A gradient shares its changes of layout with the layer, so they are timed together."""
+    leaves = x.detach().requires_grad_(), weight.detach().requires_grad_()
+    gradients = torch.autograd.grad(F.conv2d(*leaves, padding=1).square().sum(), leaves)
+    torchy.flush(*gradients)
+    return gradients[0]
+
+
 def pool_gradient(x: torch.Tensor) -> Call:
     return aten.avg_pool2d_backward, F.avg_pool2d(x, 2), x, [2], [2], [0], False, True, None
 
@@ -166,7 +174,14 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "max_pool": lambda n: (F.max_pool2d, images(n), 2),
     "pointwise_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(32, 32, 1, 1)),
     "narrow_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(8, 32, 1, 1)),
+    "widening_convolution": lambda n: (F.conv2d, images(n // 32, 1, 32), torch.rand(32, 1, 1, 1)),
+    "convolution_step": lambda n: (
+        convolution_step,
+        images(n // 8, 3, 32),
+        torch.rand(16, 3, 3, 3),
+    ),
     "photo_filter": lambda n: photo_filter(images(n, 3, 128, last=True)),
+    "thumbnail_filter": lambda n: photo_filter(images(n // 16, 3, 16)),
     "photo_reflection": lambda n: (
         lambda x: F.pad(x + 1, (2, 2, 2, 2), "reflect"),
         images(n, 3, 128, last=True),

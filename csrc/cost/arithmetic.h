@@ -114,9 +114,19 @@ constexpr bool suits_batch_norm_gradient_routine(int64_t batch, int64_t channels
          channels >= kChannelsToFillLanes && elements >= 192 * batch * channels;
 }
 
-// A 1 x 1 convolution to a few channels does less work than the copies.
-constexpr bool is_large_convolution(int64_t results, int64_t terms, int64_t taps, int64_t outputs) {
-  return results * terms >= int64_t{1} << 16 && (taps > 1 || outputs >= kChannelsToFillLanes);
+// A 1 x 1 convolution to a few channels does less work than the copies. So does one from a few,
+// until it is large enough to stay planar.
+constexpr bool is_large_convolution(int64_t results, int64_t terms, int64_t taps, int64_t inputs,
+                                    int64_t outputs) {
+  const bool wide =
+      outputs >= kChannelsToFillLanes && (inputs >= kChannelsToFillLanes || results >= 1 << 18);
+  return results * terms >= int64_t{1} << 16 && (taps > 1 || wide);
+}
+
+// Where a filter's terms do not fill the lanes, only its own gradient over a batch repays them.
+constexpr bool suits_convolution_gradient(int64_t batch, int64_t inputs, int64_t terms,
+                                          bool for_input) {
+  return terms >= kChannelsToFillLanes || (terms > inputs && batch > 1 && !for_input);
 }
 
 // A fused transformer layer, by the elements of its input.

@@ -183,6 +183,12 @@ int64_t strip_length(const Nest& nest) {
   const Axes& axes = nest.axes;
   if (axes.roles[nest.vector] != Role::kOuter || nest.split() || nest.elements() < kLargeDomain)
     return 0;
+  // Pixels that are moved into a few planes: a thread takes whole ones, as it did to make them.
+  constexpr int64_t kMostPlanes = 128;
+  constexpr int64_t kStripOfPixels = 1024;
+  if (nest.tile >= 0 && axes.roles[nest.tile] == Role::kOuter &&
+      axes.extents[nest.tile] <= kMostPlanes && axes.extents[nest.vector] >= 2 * kStripOfPixels)
+    return kStripOfPixels;
   bool revisits = false;
   int64_t bytes = 0;
   for (const Access& access : nest.accesses) {

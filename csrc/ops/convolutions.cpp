@@ -224,8 +224,8 @@ bool suits_routine(const Call& call, const Layout& result) {
   const int64_t filtered =
       call.args[kTransposed].toBool() ? call.tensor(kInput).numel() : result.numel();
   return may_use(cpu::kConvolution, call) &&
-         uses_own_arithmetic(
-             is_large_convolution(filtered, weight.size(1) * taps, taps, result.sizes[1]));
+         uses_own_arithmetic(is_large_convolution(filtered, weight.size(1) * taps, taps,
+                                                  call.tensor(kInput).size(1), result.sizes[1]));
 }
 
 // Whether a 1 x 1 convolution can skip both changes of layout, and should.

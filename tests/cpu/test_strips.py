@@ -1,8 +1,11 @@
 """A long vector axis inside short loops is taken in strips, which must add up to all of it."""
 
 import pytest
+import torch
 from support.runtime import assert_like_eager
 from support.values import whole
+
+import torchy
 
 PROGRAMS = {
     "permuted": lambda n: (whole(n, 6, 7) * 2).permute(0, 2, 1).contiguous(),
@@ -17,3 +20,13 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_every_position_is_computed(name, length, jit):
     assert_like_eager(lambda: PROGRAMS[name](length), jit, exact=True)
+
+
+@pytest.mark.parametrize("shape", [(1, 32, 50, 61), (3, 9, 47, 47), (1, 128, 2049, 1)])
+def test_pixels_move_into_planes_strip_by_strip(shape, jit):
+    def program():
+        pixels = whole(*shape).contiguous(memory_format=torch.channels_last)
+        torchy.flush(pixels)
+        return (pixels + whole(shape[1], 1, 1, seed=1)).contiguous()
+
+    assert_like_eager(program, jit, exact=True)

@@ -80,6 +80,7 @@ def test_searches_find_eagers_places(length, right, auto):
         ((2, 1, 67, 90), (2, 1, 3, 3), {"padding": (4, 1), "stride": (2, 1)}),
         ((1, 4, 50, 77), (2, 2, 2, 4), {"groups": 2, "dilation": (3, 2), "padding": 2}),
         ((1, 1, 9, 20, 40), (3, 1, 3, 3, 3), {"padding": 1}),
+        ((4, 3, 16, 9), (3, 1, 1, 5), {"groups": 3}),
     ],
 )
 def test_filters_with_few_channels(image, weight, options, auto):
@@ -336,3 +337,19 @@ def test_a_fixed_filters_gradient_is_a_filter(seed, auto):
 
     assert_like_eager(program, auto, exact=True)
     assert counter("rewrites")["filter"] == 2
+
+
+@needs_routines
+@pytest.mark.parametrize(
+    ("batch", "taps", "for_input", "own"),
+    [(4, 3, False, True), (4, 3, True, False), (1, 3, False, False), (4, 1, False, False)],
+)
+def test_the_gradient_of_a_filter_with_few_terms(batch, taps, for_input, own, auto):
+    def program():
+        x = whole(batch, 1, 30, 30).requires_grad_(for_input)
+        weight = whole(8, 1, taps, taps, seed=1).requires_grad_()
+        F.conv2d(x, weight).sum().backward()
+        return weight.grad + 0
+
+    assert_like_eager(program, auto, exact=True)
+    assert ("convolution_backward" in counter("rewrites")) == own

@@ -2,6 +2,7 @@
 // their gradients, may have any strides.
 #include <algorithm>
 
+#include "cost/arithmetic.h"
 #include "cpu/library/windows.h"
 #include "cpu/routines/operands.h"
 
@@ -107,7 +108,12 @@ void convolve(const Routine::Call& call) {
 
 // (grad_output, input, weight, bias_sizes, stride, ..., output_mask)
 bool can_convolve_backward(Routine::Arguments args) {
-  return ConvolutionShape(args[2].toTensor(), args.subspan(4)).suits_microkernels();
+  const at::Tensor& weight = args[2].toTensor();
+  const ConvolutionShape shape(weight, args.subspan(4));
+  return shape.suits_microkernels() &&
+         (shape.is_depthwise() || shape.transposed ||
+          suits_convolution_gradient(args[1].toTensor().size(0), weight.size(1),
+                                     weight.numel() / weight.size(0), args[10].toBoolList()[0]));
 }
 
 void convolve_backward(const Routine::Call& call) {
