@@ -94,7 +94,9 @@ void convolve_dense(const Windows& windows, const Filters& filters, float* out,
       find_or_fill(packed, format, groups * group_size, scratch,
                    [&](float* target) { pack_filters(windows, filters, target); });
   c10::DataPtr padded;
-  const WindowRows left(windows.for_bands(padded), groups);
+  const Windows banded = windows.for_bands(padded);
+  if (suits_sliding(banded, filters)) return convolve_sliding(banded, filters, strips, out, finish);
+  const WindowRows left(banded, groups);
   run_in_parallel({.batch = groups,
                    .m = windows.count(),
                    .n = n,

@@ -109,6 +109,11 @@ bool suits_winograd(const Windows& windows, const Filters& filters);
 void convolve_winograd(const Windows& windows, const Filters& filters, float* out,
                        const Finish& finish, Packed* packed);
 
+// For windows that band() can serve, and each group's filters as packed strips.
+bool suits_sliding(const Windows& windows, const Filters& filters);
+void convolve_sliding(const Windows& windows, const Filters& filters, const float* strips,
+                      float* out, const Finish& finish);
+
 void convolve_dense(const Windows& windows, const Filters& filters, float* out,
                     const Finish& finish, Packed* packed);
 

@@ -31,6 +31,7 @@ struct Avx512 {
   static constexpr const char* kName = "AVX-512";
   static constexpr int kLanes = 16;
   static constexpr int kMaxStrips = 4;
+  static constexpr int kSlidingPixels = kMaxSlidingPixels;
   static constexpr int kDepth = 128;
   static constexpr std::array<int, kMaxTileStrips> kMaxRows{8, 8, 8, 6};
 

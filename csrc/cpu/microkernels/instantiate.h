@@ -12,6 +12,7 @@
 #include "cpu/microkernels/random.h"
 #include "cpu/microkernels/sampling.h"
 #include "cpu/microkernels/search.h"
+#include "cpu/microkernels/sliding.h"
 #include "cpu/microkernels/softmax.h"
 #include "cpu/microkernels/sums.h"
 #include "cpu/microkernels/table.h"
@@ -37,6 +38,11 @@ constexpr auto all_depthwise(std::integer_sequence<int, Index...> /*pixels*/) {
   return decltype(Microkernels::depthwise){&depthwise<Isa, Index + 1>...};
 }
 
+template <class Isa, int... Index>
+constexpr auto all_sliding(std::integer_sequence<int, Index...> /*pixels*/) {
+  return decltype(Microkernels::sliding){&slide<Isa, Index + 1>...};
+}
+
 template <class Isa, class Element>
 constexpr ElementKernels<Element> element_kernels() {
   return {&dots<Isa, Element>, &convert<Isa, Element, float>, &convert<Isa, float, Element>};
@@ -52,6 +58,8 @@ Microkernels instantiate() {
       .max_rows = Isa::kMaxRows,
       .tiles = all_tiles<Isa>(std::make_integer_sequence<int, Isa::kMaxStrips>()),
       .depthwise = all_depthwise<Isa>(std::make_integer_sequence<int, kMaxDepthwisePixels>()),
+      .max_sliding_pixels = Isa::kSlidingPixels,
+      .sliding = all_sliding<Isa>(std::make_integer_sequence<int, Isa::kSlidingPixels>()),
       .gather_tap = &gather_tap<Isa>,
       .spread_tap = &spread_tap<Isa>,
       .pack = &pack<Isa>,

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 namespace torchy::cpu {
@@ -13,6 +14,8 @@ namespace torchy::cpu {
 constexpr int kMaxTileRows = 8;
 constexpr int kMaxTileStrips = 4;
 constexpr int kMaxDepthwisePixels = 7;
+constexpr int kMaxSlidingPixels = 14;
+constexpr int kMaxSlidingTaps = 3;
 
 // The bits of the two half types.
 enum class BFloat16 : uint16_t {};
@@ -70,6 +73,28 @@ struct TileColumn {
   const float* row_bias;
   const float* fetched;  // laid out as `out`, and read soon after the last block; may be null
   Lookahead lookahead;
+};
+
+// A few taps that lie one window's stride apart, by the offsets of the first.
+struct SlidingPass {
+  int64_t input;
+  int64_t weights;
+  int64_t taps;
+};
+
+// One block of a convolution's sum, for a strip of outputs along a row of pixels.
+struct SlidingRow {
+  int64_t channels;
+  int64_t pixel_stride;
+  int64_t tap_stride;  // of the weights in a pass
+  int64_t out_stride;
+  const float* input;
+  const float* weights;  // by tap, channel and lane
+  std::span<const SlidingPass> passes{};
+  float* out = nullptr;
+  int64_t lanes = 0;
+  bool is_first = true;  // otherwise `out` holds the sum of the earlier blocks
+  const float* bias = nullptr;
 };
 
 // Neighbouring output pixels whose windows have the same taps inside the image.
@@ -191,6 +216,7 @@ struct ElementKernels {
 struct Microkernels {
   // Computes `tiles` tiles, starting `first_row` rows into the column.
   using Tiles = void (*)(TileColumn& column, int64_t first_row, int64_t tiles);
+  using Sliding = void (*)(const SlidingRow& row, int64_t first_pixel, int64_t tiles);
   using Depthwise = void (*)(const DepthwiseSpan& span);
 
   const char* name;
@@ -200,6 +226,8 @@ struct Microkernels {
   std::array<int, kMaxTileStrips> max_rows;                           // by strips - 1
   std::array<std::array<Tiles, kMaxTileRows>, kMaxTileStrips> tiles;  // by strips - 1, rows - 1
   std::array<Depthwise, kMaxDepthwisePixels> depthwise;               // by pixels - 1
+  int max_sliding_pixels;
+  std::array<Sliding, kMaxSlidingPixels> sliding;  // by pixels - 1
 
   // For a depthwise convolution: totals += image * gradient, and image += weights * gradient.
   void (*gather_tap)(const TapRun& run, const float* image, float* totals);

@@ -6,6 +6,7 @@
 //   Doubles, widen(a, half)   a register of doubles: loaded and stored, or made from half of `a`
 //   gather(base, at, mask)    zeros where the mask, an Ints, is 0
 //   kMaxStrips, kMaxRows      the tiles whose sums fit in its registers
+//   kSlidingPixels            the same for a thin convolution
 //   kDepth                    the terms that a tile sums at once
 //   load, store               unaligned; a masked load reads zeros in the other lanes. Unmasked,
 //                             both convert Float16, and a load also BFloat16
