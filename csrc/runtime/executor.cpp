@@ -12,6 +12,7 @@
 #include "runtime/runtime.h"
 #include "runtime/step_record.h"
 #include "runtime/verify.h"
+#include "schedule/epilogue.h"
 #include "schedule/updates.h"
 
 namespace torchy {
@@ -175,10 +176,10 @@ void Executor::replay(Node& node) {
 }
 
 void Executor::call_library(const Group& group) {
-  if (!group.pieces.empty() && may_fuse()) {
+  if (group.nodes.size() > 1 && may_fuse()) {
     CompiledGroup code;
     code.gain = gain_of_epilogue(c10::ArrayRef<Node*>(group.nodes).slice(1));
-    code.nests.push_back(cpu::arrange_epilogue(group.pieces.front()));
+    for (const Program& piece : group.pieces) code.nests.push_back(cpu::arrange_epilogue(piece));
     if (run_if_compiled(group, std::move(code), 0) != Launched::kDeclined) return;
   }
   replay(*group.root);
@@ -285,18 +286,29 @@ void Executor::run_with_epilogue(const Group& group, const CompiledGroup& code) 
   Destinations destinations;
   for (const Node* node : group.stored) destinations.emplace_back(*node->value());
   auto buffers = buffers_of(group, destinations);
-  // A result that only the epilogue reads is overwritten by it, if their elements are as wide.
+  const bool into_planes = moves_into_planes(*group.root, *group.nodes.back());
+  // A result that only the epilogue reads is overwritten by it, if their elements lie alike.
   c10::DataPtr temporary;
   if (const int64_t nbytes = group.root->value()->nbytes; group.stored.front() != group.root) {
-    if (nbytes != group.stored.front()->value()->nbytes) temporary = allocate(nbytes);
+    if (into_planes || nbytes != group.stored.front()->value()->nbytes)
+      temporary = allocate(nbytes);
     buffers[0] = temporary ? temporary.get() : destinations.front().data();
   }
-  const cpu::Nest& nest = code.nests.front();
-  const cpu::Launch epilogue(*code.kernels.front(), nest, buffers, scalars_of(group),
-                             runtime().pool);
+  cpu::Finish finish;
+  std::optional<cpu::Launch> epilogue;
+  for (const cpu::Nest& nest : code.nests) {
+    finish.epilogue =
+        &epilogue.emplace(*code.kernels.front(), nest, buffers, scalars_of(group), runtime().pool);
+    finish.residual = residual_of(nest, buffers);
+  }
+  if (into_planes) {
+    const Layout& planes = group.nodes.back()->layout();
+    finish.result = static_cast<const float*>(buffers[0]);
+    finish.planes = {static_cast<float*>(buffers.back()), planes.sizes[1],
+                     planes.numel() / planes.sizes[0] / planes.sizes[1]};
+  }
   Step step(group, std::move(destinations));
-  call_routine(group, step, buffers[0],
-               {.epilogue = &epilogue, .residual = residual_of(nest, buffers)});
+  call_routine(group, step, buffers[0], finish);
   ++counters().rewrites["epilogue"];
   note_computed(group);
   runtime().kernels.budget.earn(code.gain.over_replay);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cost/fusion.h"
+#include "cpu/routines/routine.h"
 
 namespace torchy {
 namespace {
@@ -44,10 +45,16 @@ class EpilogueBuilder {
       if (may_end_here()) best = nodes.size();
     }
     nodes.resize(best);
-    if (best == 1) return std::move(group_);
+    Node* relayout = relayout_into_planes();
+    if (best == 1 && relayout == nullptr) return std::move(group_);
+    group_.buffers.push_back(group_.root->value());
+    if (best > 1) write_program(relayout != nullptr ? *group_.root : *nodes.back());
+    if (relayout != nullptr) {
+      nodes.push_back(relayout);
+      group_.buffers.push_back(relayout->value());
+    }
     if (!is_read_elsewhere(*nodes.front())) group_.stored.clear();
     group_.stored.push_back(nodes.back());
-    write_program();
     return std::move(group_);
   }
 
@@ -56,10 +63,14 @@ class EpilogueBuilder {
     return value != nullptr && value->pending() && group_.has(value->producer);
   }
 
+  bool is_available(const Node& node) const {
+    return node.kind == NodeKind::kPointwise && !node.opaque() && !node.partial &&
+           node.indexed_dim < 0 && !node.in_flight && !node.failed &&
+           demand_.needed->contains(&node);
+  }
+
   bool may_join(const Node& node) const {
-    if (node.kind != NodeKind::kPointwise || node.opaque() || node.partial ||
-        node.indexed_dim >= 0 || node.in_flight || node.failed || !demand_.needed->contains(&node))
-      return false;
+    if (!is_available(node)) return false;
     const Layout& layout = node.layout();
     const auto is_complex = [](const Signature::Argument& argument) {
       return c10::isComplexType(argument.dtype);
@@ -109,11 +120,30 @@ class EpilogueBuilder {
     const auto between = c10::ArrayRef<Node*>(group_.nodes).slice(1, group_.nodes.size() - 2);
     if (std::ranges::any_of(between, [&](const Node* node) { return is_read_elsewhere(*node); }))
       return false;
-    const Value& last = *group_.nodes.back()->value();
-    return !is_read_elsewhere(*group_.root) || demand_.wanted(last) != nullptr ||
-           std::ranges::any_of(last.users, [&](const Node* user) {
+    return !is_read_elsewhere(*group_.root) || is_needed_in_memory(*group_.nodes.back()->value());
+  }
+
+  bool is_needed_in_memory(const Value& value) const {
+    return demand_.wanted(value) != nullptr ||
+           std::ranges::any_of(value.users, [&](const Node* user) {
              return user->opaque() && demand_.needed->contains(user);
            });
+  }
+
+  // The only reader of the last result, if it makes contiguous images of it. A convolution can do
+  // that for each block, while it is in the cache.
+  Node* relayout_into_planes() const {
+    const Node& call = *group_.root;
+    const Value& last = *group_.nodes.back()->value();
+    if (call.routine->images != Routine::Images::kChannelsLast || last.users.size() != 1 ||
+        last.nbytes != call.value()->nbytes || last.named() || demand_.wanted(last) != nullptr ||
+        (group_.nodes.size() > 1 && is_read_elsewhere(call)))
+      return nullptr;
+    Node* copy = last.users.front();
+    return copy->relayout && is_available(*copy) && is_needed_in_memory(*copy->value()) &&
+                   moves_into_planes(call, *copy)
+               ? copy
+               : nullptr;
   }
 
   int access(Opcode opcode, Value* value, c10::ScalarType dtype, const Address& address) {
@@ -136,7 +166,7 @@ class EpilogueBuilder {
                                     demand_.signatures);
   }
 
-  void write_program() {
+  void write_program(const Node& target) {
     Axes& axes = group_.pieces.emplace_back().axes;
     axes.count = 2;
     axes.extents[0] = elements_ / columns_;
@@ -151,7 +181,7 @@ class EpilogueBuilder {
                                                       : apply(*node, computed));
     }
     const Node& last = *group_.nodes.back();
-    access(Opcode::kStore, last.value(), last.layout().dtype, dense);
+    access(Opcode::kStore, target.value(), last.layout().dtype, dense);
     program().code.back().args.push_back(computed.get(last.value()));
     program().remove_dead_code();
   }
@@ -165,6 +195,14 @@ class EpilogueBuilder {
 };
 
 }  // namespace
+
+bool moves_into_planes(const Node& call, const Node& copy) {
+  const Layout& images = call.layout();
+  const Layout planes = Layout::contiguous(c10::kFloat, images.sizes);
+  if (!copy.relayout || images.dtype != c10::kFloat || images.same_elements(planes)) return false;
+  return copy.inputs.front().layout.same_elements(images) && copy.layout().same_elements(planes) &&
+         copy.value()->nbytes == planes.nbytes();
+}
 
 Group with_epilogue(Node& call, const Demand& demand) {
   // A step with an epilogue stores only the call's first result.

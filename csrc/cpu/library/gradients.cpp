@@ -8,6 +8,9 @@
 namespace torchy::cpu {
 namespace {
 
+// Totals that stay in the cache cost little to add up, so even a short sum is cut into slices.
+constexpr int64_t kCachedTotals = 65536;
+
 // The transpose of WindowRows for some rows of the output: a row for each tap and channel, with a
 // term for each window. There is one matrix for each group.
 class TapRows final : public LeftOperand {
@@ -81,7 +84,8 @@ void filter_gradient(const Windows& unpadded, const Filters& shape, const float*
   const int64_t m = windows.taps() * windows.channels / shape.groups;
   const int64_t n = outputs / shape.groups;
   const Range output_rows{0, windows.rows()};
-  const int64_t slices = std::min(count_slices(m, n, windows.count()), output_rows.size());
+  const int64_t slices = std::min(
+      count_slices(m * outputs <= kCachedTotals ? 1 : m, n, windows.count()), output_rows.size());
   Scratch scratch;
   float* sums = scratch.floats(slices * m * outputs);
   for_each_slice(slices, m * outputs * windows.count(), [&](int64_t slice) {

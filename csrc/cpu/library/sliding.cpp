@@ -47,28 +47,41 @@ class Slider {
         Finish::kBlock / filters_.outputs,
         windows_.reads_padding() ? kFewestBandRows * windows_.x.output : kMaxSlidingPixels);
     const int64_t bands = ceil_div(pixels.size(), most);
-    Scratch scratch;
-    for (int64_t band = 0; band < bands; ++band) run_band(pixels.part(band, bands), scratch);
+    Scratch padded;
+    Scratch sums;
+    for (int64_t index = 0; index < bands; ++index) {
+      const Range band = pixels.part(index, bands);
+      if (finish_.planes.to != nullptr && finish_.epilogue == nullptr) {
+        // Nothing else reads the sums, so they need not leave the cache.
+        float* out = sums.floats(most * filters_.outputs);
+        run_band(band, padded, out);
+        finish_.planes.fill(out, band, {0, filters_.outputs});
+      } else {
+        run_band(band, padded, out_ + band.begin * filters_.outputs);
+        finish_.complete(band, {0, filters_.outputs});
+      }
+    }
   }
 
  private:
-  void run_band(Range pixels, Scratch& scratch) const {
+  void run_band(Range pixels, Scratch& scratch, float* out) const {
     const int64_t width = windows_.x.output;
     const Range rows{pixels.begin / width, ceil_div(pixels.end, width)};
     const float* band = windows_.band(rows, scratch);
     const int64_t origin = windows_.offset_of_row(rows.begin);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      run_row(band + (windows_.offset_of_row(row) - origin), pixels.within(row * width, width),
-              out_ + row * width * filters_.outputs);
+      const Range columns = pixels.within(row * width, width);
+      const int64_t skipped = columns.begin * windows_.x.stride * windows_.channels;
+      run_row(band + (windows_.offset_of_row(row) - origin) + skipped, columns.size(), out);
+      out += columns.size() * filters_.outputs;
     }
-    finish_.complete(pixels, {0, filters_.outputs});
   }
 
-  void run_row(const float* input, Range columns, float* out) const {
+  void run_row(const float* input, int64_t pixels, float* out) const {
     // Tiles differ in length by at most one pixel, since a very short one is slow.
-    const int64_t tiles = ceil_div(columns.size(), kernels_.max_sliding_pixels);
-    const int64_t length = columns.size() / tiles;
-    const int64_t longer = columns.size() % tiles;
+    const int64_t tiles = ceil_div(pixels, kernels_.max_sliding_pixels);
+    const int64_t length = pixels / tiles;
+    const int64_t longer = pixels % tiles;
     const int64_t per_group = filters_.outputs / filters_.groups;
     SlidingRow row{.channels = channels_,
                    .pixel_stride = windows_.x.stride * windows_.channels,
@@ -85,8 +98,8 @@ class Slider {
           row.passes = std::span(passes_).subspan(pass, std::min(block_, passes_.size() - pass));
           row.is_first = pass == 0;
           row.bias = pass + block_ >= passes_.size() ? finish_.bias_at(output) : nullptr;
-          if (longer > 0) kernels_.sliding[length](row, columns.begin, longer);
-          kernels_.sliding[length - 1](row, columns.begin + longer * (length + 1), tiles - longer);
+          if (longer > 0) kernels_.sliding[length](row, 0, longer);
+          kernels_.sliding[length - 1](row, longer * (length + 1), tiles - longer);
         }
         row.weights += windows_.taps() * channels_ * kernels_.lanes;
       }

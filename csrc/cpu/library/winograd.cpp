@@ -1,6 +1,7 @@
 // 3 x 3 convolutions by Winograd's F(2 x 2, 3 x 3). A tile of four results takes 16 multiplications
 // for each pair of channels, instead of 36, as 16 products of matrices.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "cpu/library/windows.h"
@@ -79,6 +80,7 @@ class TileWorker {
       store_row(corner_of(first), count, columns, sums + (first - tiles.begin) * width, out_stride);
       first += count;
     }
+    finish_.complete(std::exchange(unfinished_, {}), columns);
   }
 
  private:
@@ -124,8 +126,14 @@ class TileWorker {
       kernels_.winograd_output(sums + tile * width, stride, columns.size(),
                                finish_.bias_at(columns.begin), pixels.data());
     }
-    for (int64_t y = 0; y < lines; ++y)
-      finish_.complete(Range{0, length}.moved(first + y * line), columns);
+    for (int64_t y = 0; y < lines; ++y) {
+      const Range stored = Range{0, length}.moved(first + y * line);
+      if (stored.begin == unfinished_.end) {
+        unfinished_.end = stored.end;
+      } else {
+        finish_.complete(std::exchange(unfinished_, stored), columns);
+      }
+    }
   }
 
   const Microkernels& kernels_ = *host_microkernels();
@@ -136,6 +144,7 @@ class TileWorker {
   const Finish& finish_;
   int64_t across_;
   int64_t down_;
+  Range unfinished_{};  // Lines that adjoin are finished together.
   std::vector<float> zeros_;
   std::vector<float> discarded_;
   Scratch scratch_;

@@ -63,6 +63,7 @@ Microkernels instantiate() {
       .gather_tap = &gather_tap<Isa>,
       .spread_tap = &spread_tap<Isa>,
       .pack = &pack<Isa>,
+      .transpose = &transpose_rows<Isa>,
       .float32 = element_kernels<Isa, float>(),
       .bfloat16 = element_kernels<Isa, BFloat16>(),
       .float16 = element_kernels<Isa, Float16>(),

@@ -27,16 +27,23 @@ TORCHY_INLINE void transpose(typename Isa::Vector (&square)[Isa::kLanes]) {
   }
 }
 
+// The rows of a corner of a matrix whose columns are contiguous.
 template <class Isa>
-TORCHY_INLINE void pack_square(const float* source, int64_t column_stride, int64_t rows,
-                               int64_t columns, float* target, int64_t row_stride) {
-  typename Isa::Vector square[Isa::kLanes];
+TORCHY_INLINE void load_square(const float* source, int64_t column_stride, int64_t rows,
+                               int64_t columns, typename Isa::Vector (&square)[Isa::kLanes]) {
   TORCHY_UNROLL
   for (int column = 0; column < Isa::kLanes; ++column) {
     square[column] =
         column < columns ? load_lanes<Isa>(source + column * column_stride, rows) : Isa::splat(0);
   }
   transpose<Isa>(square);
+}
+
+template <class Isa>
+TORCHY_INLINE void pack_square(const float* source, int64_t column_stride, int64_t rows,
+                               int64_t columns, float* target, int64_t row_stride) {
+  typename Isa::Vector square[Isa::kLanes];
+  load_square<Isa>(source, column_stride, rows, columns, square);
   TORCHY_UNROLL
   for (int row = 0; row < Isa::kLanes; ++row) {
     if (row < rows) {
@@ -97,6 +104,24 @@ void pack(const Matrix& source, int64_t rows, int64_t columns, float* target, in
       pack_transposed_strip<Isa>(source.at(0, column), rows, lanes, target, row_stride);
     } else {
       pack_scattered_strip<Isa>(source.at(0, column), rows, lanes, target, row_stride);
+    }
+  }
+}
+
+template <class Isa>
+void transpose_rows(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
+                    float* target, int64_t target_stride) {
+  constexpr int kLanes = Isa::kLanes;
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    for (int64_t row = 0; row < rows; row += kLanes) {
+      typename Isa::Vector square[kLanes];
+      load_square<Isa>(source + row * source_stride + column, source_stride, columns - column,
+                       rows - row, square);
+      TORCHY_UNROLL
+      for (int at = 0; at < kLanes; ++at) {
+        if (column + at < columns)
+          store_lanes<Isa>(target + (column + at) * target_stride + row, square[at], rows - row);
+      }
     }
   }
 }

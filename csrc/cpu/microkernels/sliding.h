@@ -32,6 +32,9 @@ template <class Isa, int Pixels>
 void slide(const SlidingRow& shared, int64_t first_pixel, int64_t tiles) {
   const SlidingRow row = shared;  // No store can alias a copy.
   for (; tiles > 0; --tiles, first_pixel += Pixels) {
+    float* out = row.out + first_pixel * row.out_stride;
+    if (row.is_first)
+      prefetch_tile<Isa, Pixels, 1>(out + 2 * Pixels * row.out_stride, row.out_stride);
     typename Isa::Vector sums[Pixels];
     TORCHY_UNROLL
     for (auto& sum : sums) sum = Isa::splat(0);
@@ -46,7 +49,6 @@ void slide(const SlidingRow& shared, int64_t first_pixel, int64_t tiles) {
         add_pass<Isa, 1>(row, input, weights, sums);
       }
     }
-    float* out = row.out + first_pixel * row.out_stride;
     if (!row.is_first) {
       TORCHY_UNROLL
       for (int pixel = 0; pixel < Pixels; ++pixel)

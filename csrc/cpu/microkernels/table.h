@@ -236,6 +236,9 @@ struct Microkernels {
   // Copies a matrix into strips, filling up the last with zeros.
   void (*pack)(const Matrix& source, int64_t rows, int64_t columns, float* target,
                int64_t row_stride, int64_t strip_stride);
+  // Writes each column of a matrix as a row. Both have contiguous rows.
+  void (*transpose)(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
+                    float* target, int64_t target_stride);
   ElementKernels<float> float32;
   ElementKernels<BFloat16> bfloat16;
   ElementKernels<Float16> float16;
