@@ -73,6 +73,10 @@ def photo_filter(x: torch.Tensor) -> Call:
     return F.conv2d, x, torch.rand(3, 1, 3, 3), None, 1, 1, 1, 3
 
 
+def convolution(x: torch.Tensor, outputs: int) -> Call:
+    return F.conv2d, x, torch.rand(outputs, x.size(1), 3, 3), torch.rand(outputs), 1, 1
+
+
 def convolution_step(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """A gradient shares its changes of layout with the layer, so they are timed together."""
     leaves = x.detach().requires_grad_(), weight.detach().requires_grad_()
@@ -175,6 +179,12 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "pointwise_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(32, 32, 1, 1)),
     "narrow_convolution": lambda n: (F.conv2d, images(n, 32, 64), torch.rand(8, 32, 1, 1)),
     "widening_convolution": lambda n: (F.conv2d, images(n // 32, 1, 32), torch.rand(32, 1, 1, 1)),
+    "thin_convolution": lambda n: convolution(images(n // 2, 8, 28), 16),
+    "thin_convolution_small": lambda n: convolution(images(n, 16, 14), 16),
+    "first_convolution": lambda n: convolution(images(n // 16, 3, 128), 64),
+    "last_convolution": lambda n: convolution(images(n, 64, 32), 3),
+    "thin_convolution_last": lambda n: convolution(images(n // 2, 8, 128, last=True), 16),
+    "thin_step": lambda n: (convolution_step, images(n, 16, 14), torch.rand(16, 16, 3, 3)),
     "convolution_step": lambda n: (
         convolution_step,
         images(n // 8, 3, 32),

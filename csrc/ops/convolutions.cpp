@@ -179,7 +179,7 @@ at::Tensor finish_convolution(std::unique_ptr<Node> node, const Call& call, cons
 at::Tensor append_own_convolution(const Call& call, const Layout& eager,
                                   const ConvolutionShape& shape) {
   auto node = node_for(call, NodeKind::kLibrary);
-  Operand input = channels_last(call.tensor(kInput));
+  Operand input = image_for(&cpu::kConvolution, call, kInput);
 
   if (auto padded = eager.rank() == 4 && !shape.transposed ? unpadded(input) : std::nullopt) {
     input = std::move(padded->image);

@@ -172,7 +172,8 @@ std::vector<at::Tensor> append_call(const Call& call, c10::ArrayRef<Layout> resu
   for (size_t slot = 0; slot < call.args.size(); ++slot) {
     for_each_tensor(call.args[slot], [&](const at::Tensor& tensor) {
       const bool image = tensor.dim() == rank && filters.argument != slot;
-      add_input(*node, slot, image ? channels_last(tensor) : read_for(routine, call, tensor));
+      add_input(*node, slot,
+                image ? image_for(routine, call, slot) : read_for(routine, call, tensor));
     });
   }
   for (const Layout& layout : results) {
@@ -309,6 +310,15 @@ Layout channels_last_layout(c10::ScalarType dtype, c10::IntArrayRef sizes) {
 
 Operand channels_last(const at::Tensor& tensor) {
   return laid_out(tensor, channels_last_layout(tensor.scalar_type(), tensor.sizes()));
+}
+
+Operand image_for(const Routine* routine, const Call& call, size_t slot) {
+  const at::Tensor& image = call.tensor(slot);
+  // A pending image changes its layout as it is computed.
+  const bool as_planes = routine != nullptr && routine->reads_planes != nullptr &&
+                         image.is_contiguous() && !is_pending(image) &&
+                         std::cmp_equal(routine->reads_planes(call.args), slot);
+  return as_planes ? read(image) : channels_last(image);
 }
 
 Operand laid_out(const at::Tensor& tensor, Layout layout) {

@@ -32,6 +32,8 @@ void assign_routine(Node& node, const Routine* routine);
 Operand laid_out(const at::Tensor& tensor, Layout layout);
 // The same for a batch of images, of any rank, in channels-last.
 Operand channels_last(const at::Tensor& tensor);
+// That of an argument, unless the routine would sooner read it as it is.
+Operand image_for(const Routine* routine, const Call& call, size_t slot);
 Layout channels_last_layout(c10::ScalarType dtype, c10::IntArrayRef sizes);
 
 }  // namespace torchy

@@ -71,6 +71,19 @@ def winograd_case(rng):
     return lambda *args: F.conv2d(*args, padding=padding), tensors
 
 
+def thin_case(rng):
+    rank = rng.choice([1, 2, 2, 2, 3])
+    groups = rng.choice([1, 1, 1, 2])
+    inputs = rng.choice([1, 5, 8, 16, 21, 70])
+    outputs = 16 if groups > 1 else rng.choice([5, 8, 16] if inputs > 16 else [5, 16, 35])
+    width = rng.choice([12, 14, 15, 29, 43, 150] if rank > 1 else [30, 600, 2500])
+    image = rand(rng.randint(1, 3), groups * inputs, *[rng.randint(3, 12)] * (rank - 1), width)
+    taps = [rng.randint(1, 3)] * (rank - 1) + [rng.choice([2, 3, 3, 4, 5, 7])]
+    options = {"stride": rng.choice([1, 1, 2]), "padding": rng.randint(0, 3), "groups": groups}
+    tensors = [image, rand(groups * outputs, inputs, *taps), rand(groups * outputs)]
+    return lambda *args: getattr(F, f"conv{rank}d")(*args, **options), tensors
+
+
 def gradients_of(case):
     def gradient_case(rng):
         function, tensors = case(rng)
@@ -119,6 +132,8 @@ for name, (routine, case) in list(CASES.items()):
         CASES[f"{name}_{dtype}"] = routine, in_dtype(case, dtype)
 CASES["winograd"] = "channels_last_convolution", winograd_case
 CASES["winograd_backward"] = "convolution_backward", gradients_of(winograd_case)
+CASES["thin"] = "channels_last_convolution", thin_case
+CASES["thin_backward"] = "convolution_backward", gradients_of(thin_case)
 CASES["half_convolution"] = "channels_last_convolution", in_dtype(convolution_case, torch.bfloat16)
 for rank in (1, 2, 3):
     for transposed in (False, True):

@@ -68,6 +68,25 @@ def test_a_chain_runs_inside_the_call(call, chain, auto):
     assert counter("rewrites")["epilogue"] == 1
 
 
+@pytest.mark.parametrize("chain", [lambda y: y, torch.relu], ids=["alone", "relu"])
+@pytest.mark.parametrize("call", ["convolution", "winograd", "grouped", "depthwise", "transposed"])
+def test_a_convolution_writes_the_planes_that_are_asked_for(call, chain, jit):
+    function, image, *args = CALLS[call]()
+    kept = function(image * 1, *args)
+    other_reader = kept + 1
+    apart = chain(kept)
+    torchy.flush(apart, other_reader)
+    start_counting()
+    with torchy.disabled():
+        eager = function(image, *args)
+    inside = chain(function(image, *args))
+    torchy.flush(inside)
+    # Unless it reads planes as well, a kernel moves the image into channels-last.
+    assert counter("kernel_launches") == (call != "convolution")
+    assert inside.stride() == eager.stride()
+    assert_equal(inside, apart, exact=True)
+
+
 def test_a_result_that_is_still_in_use_is_stored_too(jit):
     def program():
         before = rand(200, 60) @ rand(60, 100)

@@ -10,6 +10,7 @@ namespace {
 
 // Totals that stay in the cache cost little to add up, so even a short sum is cut into slices.
 constexpr int64_t kCachedTotals = 65536;
+constexpr int64_t kBiasRow = 64;
 
 // The transpose of WindowRows for some rows of the output: a row for each tap and channel, with a
 // term for each window. There is one matrix for each group.
@@ -19,9 +20,7 @@ class TapRows final : public LeftOperand {
       : windows_(windows),
         channels_(windows.channels / groups),
         band_(windows.band(output_rows, scratch_)) {
-    for (int64_t row = output_rows.begin; row < output_rows.end; ++row) {
-      offsets_.push_back(windows.offset_of_row(row) - windows.offset_of_row(output_rows.begin));
-    }
+    windows.offsets_in_band(output_rows, offsets_);
     run_offsets = offsets_;
     run_length = windows.x.output;
     term_stride = windows.x.stride * windows.channels;
@@ -90,6 +89,9 @@ void filter_gradient(const Windows& unpadded, const Filters& shape, const float*
   float* sums = scratch.floats(slices * m * outputs);
   for_each_slice(slices, m * outputs * windows.count(), [&](int64_t slice) {
     const Range rows = output_rows.part(slice, slices);
+    if (suits_sliding_gradient(windows, shape))
+      return sliding_filter_gradient(windows, shape, rows, out_gradient,
+                                     sums + slice * m * outputs);
     const TapRows left(windows, shape.groups, rows);
     const float* right = out_gradient + rows.begin * windows.x.output * outputs;
     run_in_parallel({.batch = shape.groups,
@@ -110,15 +112,24 @@ void filter_gradient(const Windows& unpadded, const Filters& shape, const float*
 }
 
 void bias_gradient(int64_t pixels, int64_t outputs, const float* out_gradient, float* gradient) {
+  // Few outputs would leave one sum waiting for itself, so several pixels make up a row.
+  const int64_t abreast = std::clamp<int64_t>(kBiasRow / outputs, 1, pixels);
+  const int64_t rows = pixels / abreast;
+  const int64_t left_over = pixels - rows * abreast;
+  Scratch scratch;
+  float* sums = scratch.floats(abreast * outputs);
   const float one = 1;
   gemm({.m = 1,
-        .n = outputs,
-        .k = pixels,
+        .n = abreast * outputs,
+        .k = rows,
         .a = {&one, 0, 0},
-        .b = {out_gradient, outputs, 1},
-        .out = gradient,
+        .b = {out_gradient, abreast * outputs, 1},
+        .out = sums,
         .finish = {}},
        nullptr);
+  const Microkernels& kernels = *host_microkernels();
+  kernels.accumulate(out_gradient + rows * abreast * outputs, left_over * outputs, sums);
+  kernels.add_rows(sums, abreast, outputs, outputs, gradient, nullptr);
 }
 
 }  // namespace torchy::cpu

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kPatchFloats = 49152;  // That are made at once, and stay in the cache.
 constexpr int64_t kFewestPatches = 48;
 constexpr int64_t kMostPatches = 384;
+// Adding a patch takes as long as these, however few lanes they fill.
+constexpr int64_t kTermsPerPatch = 144;
 constexpr int64_t kTransposedFormat = INT64_MIN;
 
 bool is_reversible(const Axis& axis) { return axis.stride == 1 && axis.padding < axis.reach(); }
@@ -185,7 +187,8 @@ void convolve_transposed(const Windows& windows, const Filters& filters, const f
                          float* images, const Finish& finish, Packed* packed) {
   const int64_t k = filters.outputs / filters.groups;
   const int64_t n = windows.taps() * windows.channels / filters.groups;
-  if (filters.groups == 1 && windows.channels >= kChannelsToFillLanes &&
+  if (filters.groups == 1 &&
+      (windows.channels >= kChannelsToFillLanes || k * windows.taps() <= kTermsPerPatch) &&
       std::ranges::all_of(std::array{windows.z, windows.y, windows.x}, is_reversible) &&
       windows.count() * 2 >= windows.images * windows.z.input * windows.y.input * windows.x.input) {
     const auto [output, channel, z, y, x] = filters.strides;

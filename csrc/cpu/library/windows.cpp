@@ -9,14 +9,14 @@ namespace torchy::cpu {
 namespace {
 
 int64_t row_length(const Windows& windows) {
-  return (windows.reads_padding() ? windows.x.padded() : windows.x.input) * windows.channels;
+  return (windows.is_copied() ? windows.x.padded() : windows.x.input) * windows.channels;
 }
 
 // The first row of a window, counted through the batch of padded images.
 int64_t top_of(const Windows& windows, int64_t output_row) {
   const Axis& z = windows.z;
   const Axis& y = windows.y;
-  const int64_t height = windows.reads_padding() ? y.padded() : y.input;
+  const int64_t height = windows.is_copied() ? y.padded() : y.input;
   const int64_t plane = output_row / y.output;
   return (plane / z.output * z.input + plane % z.output * z.stride) * height +
          output_row % y.output * y.stride;
@@ -24,23 +24,36 @@ int64_t top_of(const Windows& windows, int64_t output_row) {
 
 // Copies these rows, which are counted through the batch of padded images.
 void pad_rows(const Windows& windows, Range rows, float* target) {
-  const auto& [data, images, channels, z, y, x] = windows;
+  const auto& [data, images, channels, z, y, x, in_planes] = windows;
   const int64_t length = x.padded() * channels;
   const int64_t before = std::min(x.padding * channels, length);
   const int64_t inside = std::min(x.input * channels, length - before);
-  for (int64_t row = rows.begin; row < rows.end; ++row, target += length) {
-    const int64_t plane = row / y.padded();
+  const int64_t pixels = z.input * y.input * x.input;
+  // Short rows are cleared together, as a call would cost more than their margins.
+  constexpr int64_t kShortRow = 256;
+  const bool cleared = length <= kShortRow;
+  for (int64_t plane = rows.begin / y.padded(); plane * y.padded() < rows.end; ++plane) {
+    const Range lines = rows.within(plane * y.padded(), y.padded()).moved(-y.padding);
     const int64_t layer = plane % z.padded() - z.padding;
-    const int64_t line = row % y.padded() - y.padding;
-    if (layer < 0 || layer >= z.input || line < 0 || line >= y.input) {
-      std::fill_n(target, length, 0.0F);
-      continue;
+    const float* image = data + plane / z.padded() * pixels * channels;
+    if (cleared) std::fill_n(target, lines.size() * length, 0.0F);
+    for (int64_t line = lines.begin; line < lines.end; ++line, target += length) {
+      if (layer < 0 || layer >= z.input || line < 0 || line >= y.input) {
+        if (!cleared) std::fill_n(target, length, 0.0F);
+        continue;
+      }
+      const int64_t first = (layer * y.input + line) * x.input;
+      if (in_planes) {
+        host_microkernels()->transpose(image + first, pixels, channels, inside / channels,
+                                       target + before, channels);
+      } else {
+        std::memcpy(target + before, static_cast<const void*>(image + first * channels),
+                    inside * sizeof(float));
+      }
+      if (cleared) continue;
+      std::fill_n(target, before, 0.0F);
+      std::fill(target + before + inside, target + length, 0.0F);
     }
-    const void* source =
-        data + ((plane / z.padded() * z.input + layer) * y.input + line) * x.input * channels;
-    std::fill_n(target, before, 0.0F);
-    std::memcpy(target + before, source, inside * sizeof(float));
-    std::fill(target + before + inside, target + length, 0.0F);
   }
 }
 
@@ -58,7 +71,11 @@ Range Axis::taps_within(int64_t window, Range positions) const {
 
 Windows Windows::for_bands(c10::DataPtr& memory) const {
   constexpr int64_t kLongestBandRow = 512;
-  if (!reads_padding() || (z == Axis() && x.output <= kLongestBandRow)) return *this;
+  const bool suits_bands = z == Axis() && x.output <= kLongestBandRow;
+  return !is_copied() || suits_bands ? *this : padded_whole(memory);
+}
+
+Windows Windows::padded_whole(c10::DataPtr& memory) const {
   const int64_t count = images * z.padded() * y.padded();
   const int64_t length = row_length(*this);
   memory = c10::GetCPUAllocator()->allocate(count * length * sizeof(float));
@@ -67,6 +84,7 @@ Windows Windows::for_bands(c10::DataPtr& memory) const {
         [&](Range rows) { pad_rows(*this, rows, copy + rows.begin * length); });
   Windows padded = *this;
   padded.data = copy;
+  padded.in_planes = false;
   for (Axis* axis : {&padded.z, &padded.y, &padded.x}) {
     axis->input = axis->padded();
     axis->padding = 0;
@@ -75,7 +93,7 @@ Windows Windows::for_bands(c10::DataPtr& memory) const {
 }
 
 const float* Windows::band(Range output_rows, Scratch& scratch) const {
-  if (!reads_padding()) {
+  if (!is_copied()) {
     return data + offset_of_row(output_rows.begin);
   }
   const Range rows{top_of(*this, output_rows.begin),
@@ -87,6 +105,17 @@ const float* Windows::band(Range output_rows, Scratch& scratch) const {
 
 int64_t Windows::offset_of_row(int64_t output_row) const {
   return top_of(*this, output_row) * row_length(*this);
+}
+
+void Windows::offsets_in_band(Range output_rows, std::vector<int64_t>& offsets) const {
+  const int64_t origin = offset_of_row(output_rows.begin);
+  offsets.clear();
+  const int64_t step = y.stride * row_length(*this);
+  for (int64_t row = output_rows.begin; row < output_rows.end;) {
+    const int64_t end = std::min(output_rows.end, (row / y.output + 1) * y.output);
+    for (int64_t offset = offset_of_row(row) - origin; row < end; ++row, offset += step)
+      offsets.push_back(offset);
+  }
 }
 
 int64_t Windows::offset_of_tap(int64_t tap) const {

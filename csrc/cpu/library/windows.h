@@ -41,23 +41,28 @@ struct Windows {
   Axis z;
   Axis y;
   Axis x;
+  bool in_planes = false;  // The images are contiguous instead, and only a copy of them is read.
 
   int64_t rows() const { return images * z.output * y.output; }
   int64_t count() const { return rows() * x.output; }
   int64_t taps() const { return z.taps * y.taps * x.taps; }
   bool reads_padding() const { return z.reads_padding() || y.reads_padding() || x.reads_padding(); }
+  bool is_copied() const { return in_planes || reads_padding(); }
 
   // Windows that band() can serve. It pads a few rows at a time, which does not suit volumes or
   // long rows, so those are padded whole, into `memory`.
   Windows for_bands(c10::DataPtr& memory) const;
+  Windows padded_whole(c10::DataPtr& memory) const;
 
   // The images from the first window of these rows of the output, which are counted through the
-  // batch, to the last. They are copied to `scratch` if they need padding.
+  // batch, to the last. They are copied to `scratch` if they need padding, or lie in planes.
   const float* band(Range output_rows, Scratch& scratch) const;
 
   // Distances in such a band, the first as if it began with row 0.
   int64_t offset_of_row(int64_t output_row) const;
   int64_t offset_of_tap(int64_t tap) const;
+  // Of each of a band's rows from its start.
+  void offsets_in_band(Range output_rows, std::vector<int64_t>& offsets) const;
 };
 
 // By output channel, input channel of its group, and tap along z, y and x. They may be negative.
@@ -113,6 +118,10 @@ void convolve_winograd(const Windows& windows, const Filters& filters, float* ou
 bool suits_sliding(const Windows& windows, const Filters& filters);
 void convolve_sliding(const Windows& windows, const Filters& filters, const float* strips,
                       float* out, const Finish& finish);
+// What these rows of the output give the filters' gradient, by tap, channel and output.
+bool suits_sliding_gradient(const Windows& windows, const Filters& shape);
+void sliding_filter_gradient(const Windows& windows, const Filters& shape, Range rows,
+                             const float* out_gradient, float* totals);
 
 void convolve_dense(const Windows& windows, const Filters& filters, float* out,
                     const Finish& finish, Packed* packed);

@@ -96,7 +96,7 @@ class TileWorker {
   }
 
   std::array<const float*, kPoints> pixels_under(Corner corner) const {
-    const auto& [data, images, channels, z, y, x] = windows_;
+    const auto& [data, images, channels, z, y, x, in_planes] = windows_;
     std::array<const float*, kPoints> pixels{};
     for (int64_t at = 0; at < kPoints; ++at) {
       const int64_t row = corner.y - y.padding + at / 4;

@@ -32,6 +32,7 @@ struct Avx2 {
   static constexpr int kLanes = 8;
   static constexpr int kMaxStrips = 3;
   static constexpr int kSlidingPixels = 12;
+  static constexpr int kSlidingChannels = 3;
   static constexpr int kDepth = 256;
   static constexpr std::array<int, kMaxTileStrips> kMaxRows{8, 6, 4, 0};
 

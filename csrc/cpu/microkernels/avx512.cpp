@@ -32,6 +32,7 @@ struct Avx512 {
   static constexpr int kLanes = 16;
   static constexpr int kMaxStrips = 4;
   static constexpr int kSlidingPixels = kMaxSlidingPixels;
+  static constexpr int kSlidingChannels = kMaxSlidingChannels;
   static constexpr int kDepth = 128;
   static constexpr std::array<int, kMaxTileStrips> kMaxRows{8, 8, 8, 6};
 

@@ -43,6 +43,13 @@ constexpr auto all_sliding(std::integer_sequence<int, Index...> /*pixels*/) {
   return decltype(Microkernels::sliding){&slide<Isa, Index + 1>...};
 }
 
+template <class Isa, int... Index>
+constexpr auto all_sliding_gradients(std::integer_sequence<int, Index...> /*channels*/) {
+  return decltype(Microkernels::sliding_gradients){{{&slide_gradient<Isa, 1, Index + 1>...},
+                                                    {&slide_gradient<Isa, 2, Index + 1>...},
+                                                    {&slide_gradient<Isa, 3, Index + 1>...}}};
+}
+
 template <class Isa, class Element>
 constexpr ElementKernels<Element> element_kernels() {
   return {&dots<Isa, Element>, &convert<Isa, Element, float>, &convert<Isa, float, Element>};
@@ -60,6 +67,9 @@ Microkernels instantiate() {
       .depthwise = all_depthwise<Isa>(std::make_integer_sequence<int, kMaxDepthwisePixels>()),
       .max_sliding_pixels = Isa::kSlidingPixels,
       .sliding = all_sliding<Isa>(std::make_integer_sequence<int, Isa::kSlidingPixels>()),
+      .max_sliding_channels = Isa::kSlidingChannels,
+      .sliding_gradients =
+          all_sliding_gradients<Isa>(std::make_integer_sequence<int, Isa::kSlidingChannels>()),
       .gather_tap = &gather_tap<Isa>,
       .spread_tap = &spread_tap<Isa>,
       .pack = &pack<Isa>,

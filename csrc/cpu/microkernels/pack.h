@@ -109,18 +109,37 @@ void pack(const Matrix& source, int64_t rows, int64_t columns, float* target, in
 }
 
 template <class Isa>
+TORCHY_INLINE void transpose_square(const float* source, int64_t source_stride, int64_t rows,
+                                    int64_t columns, float* target, int64_t target_stride) {
+  make_opaque(source_stride);
+  make_opaque(target_stride);
+  typename Isa::Vector square[Isa::kLanes];
+  load_square<Isa>(source, source_stride, columns, rows, square);
+  TORCHY_UNROLL
+  for (int at = 0; at < Isa::kLanes; ++at) {
+    if (at < columns) store_lanes<Isa>(target + at * target_stride, square[at], rows);
+  }
+}
+
+template <class Isa>
 void transpose_rows(const float* source, int64_t source_stride, int64_t rows, int64_t columns,
                     float* target, int64_t target_stride) {
   constexpr int kLanes = Isa::kLanes;
   for (int64_t column = 0; column < columns; column += kLanes) {
     for (int64_t row = 0; row < rows; row += kLanes) {
-      typename Isa::Vector square[kLanes];
-      load_square<Isa>(source + row * source_stride + column, source_stride, columns - column,
-                       rows - row, square);
-      TORCHY_UNROLL
-      for (int at = 0; at < kLanes; ++at) {
-        if (column + at < columns)
-          store_lanes<Isa>(target + (column + at) * target_stride + row, square[at], rows - row);
+      const float* from = source + row * source_stride + column;
+      float* to = target + column * target_stride + row;
+      const int64_t height = rows - row;
+      const int64_t width = columns - column;
+      // Each call is compiled for what it knows to be whole.
+      if (height >= kLanes && width >= kLanes) {
+        transpose_square<Isa>(from, source_stride, kLanes, kLanes, to, target_stride);
+      } else if (height >= kLanes) {
+        transpose_square<Isa>(from, source_stride, kLanes, width, to, target_stride);
+      } else if (width >= kLanes) {
+        transpose_square<Isa>(from, source_stride, height, kLanes, to, target_stride);
+      } else {
+        transpose_square<Isa>(from, source_stride, height, width, to, target_stride);
       }
     }
   }

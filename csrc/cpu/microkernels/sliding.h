@@ -1,5 +1,5 @@
-// The register tile of a thin convolution: a strip of outputs for neighbouring pixels of one row.
-// Their windows overlap, so each input is loaded once for all the taps that meet it.
+// The register tiles of a thin convolution and of its filters' gradient, for one strip of outputs.
+// The windows along a row overlap, so each input is loaded once for all the taps that meet it.
 #pragma once
 
 #include "cpu/microkernels/tiles.h"
@@ -7,7 +7,7 @@
 namespace torchy::cpu {
 
 template <class Isa, int Taps, int Pixels>
-TORCHY_INLINE void add_pass(const SlidingRow& row, const float* input, const float* weights,
+TORCHY_INLINE void add_pass(const SlidingRows& row, const float* input, const float* weights,
                             typename Isa::Vector (&sums)[Pixels]) {
   for (const float* end = input + row.channels; input != end; ++input, weights += Isa::kLanes) {
     typename Isa::Vector factors[Taps];
@@ -29,17 +29,16 @@ TORCHY_INLINE void add_pass(const SlidingRow& row, const float* input, const flo
 }
 
 template <class Isa, int Pixels>
-void slide(const SlidingRow& shared, int64_t first_pixel, int64_t tiles) {
-  const SlidingRow row = shared;  // No store can alias a copy.
-  for (; tiles > 0; --tiles, first_pixel += Pixels) {
-    float* out = row.out + first_pixel * row.out_stride;
+TORCHY_INLINE void slide_tiles(const SlidingRows& row, const float* first, float* out,
+                               int64_t tiles) {
+  for (; tiles > 0; --tiles, first += Pixels * row.pixel_stride, out += Pixels * row.out_stride) {
     if (row.is_first)
       prefetch_tile<Isa, Pixels, 1>(out + 2 * Pixels * row.out_stride, row.out_stride);
     typename Isa::Vector sums[Pixels];
     TORCHY_UNROLL
     for (auto& sum : sums) sum = Isa::splat(0);
     for (const SlidingPass& pass : row.passes) {
-      const float* input = row.input + first_pixel * row.pixel_stride + pass.input;
+      const float* input = first + pass.input;
       const float* weights = row.weights + pass.weights;
       if (pass.taps == 3) {
         add_pass<Isa, 3>(row, input, weights, sums);
@@ -56,6 +55,80 @@ void slide(const SlidingRow& shared, int64_t first_pixel, int64_t tiles) {
     }
     add_to_rows<Isa>(sums, row.bias, 0, row.lanes);
     store_rows<Isa>(out, sums, row.out_stride, row.lanes);
+  }
+}
+
+template <class Isa, int Pixels>
+void slide(const SlidingRows& shared, int64_t first_pixel, int64_t tiles) {
+  const SlidingRows row = shared;  // No store can alias a copy.
+  float* out = row.out + first_pixel * row.out_stride;
+  for (const int64_t offset : row.row_offsets) {
+    slide_tiles<Isa, Pixels>(row, row.input + offset + first_pixel * row.pixel_stride, out, tiles);
+    out += row.pixels * row.out_stride;
+  }
+}
+
+// The inputs at one position, times the gradients of the pixels whose taps meet it.
+template <class Isa, bool AtEdge, int Taps, int Channels>
+TORCHY_INLINE void add_position(const SlidingPatch& patch, const float* input,
+                                const float* gradient, int64_t position,
+                                typename Isa::Vector (&sums)[Taps][Channels]) {
+  const auto lanes = Isa::first_lanes(patch.lanes);
+  const float* terms = input + position * patch.pixel_stride;
+  if constexpr (AtEdge) {
+    TORCHY_UNROLL
+    for (int tap = 0; tap < Taps; ++tap) {
+      if (position < tap || position - tap >= patch.pixels) continue;
+      const auto slopes = Isa::load(gradient + (position - tap) * patch.outputs, lanes);
+      make_opaque(terms);
+      TORCHY_UNROLL
+      for (int channel = 0; channel < Channels; ++channel)
+        sums[tap][channel] = Isa::fma(broadcast<Isa>(terms + channel), slopes, sums[tap][channel]);
+    }
+    return;
+  }
+  typename Isa::Vector slopes[Taps];
+  TORCHY_UNROLL
+  for (int tap = 0; tap < Taps; ++tap)
+    slopes[tap] = Isa::load(gradient + (position - tap) * patch.outputs, lanes);
+  TORCHY_UNROLL
+  for (int channel = 0; channel < Channels; ++channel) {
+    const auto term = broadcast<Isa>(terms + channel);
+    TORCHY_UNROLL
+    for (int tap = 0; tap < Taps; ++tap)
+      sums[tap][channel] = Isa::fma(term, slopes[tap], sums[tap][channel]);
+  }
+}
+
+template <class Isa, int Taps, int Channels>
+void slide_gradient(const SlidingPatch& shared) {
+  const SlidingPatch patch = shared;
+  typename Isa::Vector sums[Taps][Channels];
+  TORCHY_UNROLL
+  for (auto& of_tap : sums) {
+    TORCHY_UNROLL
+    for (auto& sum : of_tap) sum = Isa::splat(0);
+  }
+  const float* gradient = patch.gradient;
+  for (const int64_t offset : patch.row_offsets) {
+    const float* input = patch.input + offset;
+    int64_t position = 0;
+    for (; position < Taps - 1; ++position)
+      add_position<Isa, true>(patch, input, gradient, position, sums);
+    for (; position < patch.pixels; ++position)
+      add_position<Isa, false>(patch, input, gradient, position, sums);
+    for (; position < patch.pixels + Taps - 1; ++position)
+      add_position<Isa, true>(patch, input, gradient, position, sums);
+    gradient += patch.gradient_row_stride;
+  }
+  TORCHY_UNROLL
+  for (int tap = 0; tap < Taps; ++tap) {
+    TORCHY_UNROLL
+    for (int channel = 0; channel < Channels; ++channel) {
+      float* total = patch.totals + tap * patch.tap_stride + channel * patch.outputs;
+      store_lanes<Isa>(total, sums[tap][channel] + load_lanes<Isa>(total, patch.lanes),
+                       patch.lanes);
+    }
   }
 }
 

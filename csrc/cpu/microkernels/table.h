@@ -16,6 +16,7 @@ constexpr int kMaxTileStrips = 4;
 constexpr int kMaxDepthwisePixels = 7;
 constexpr int kMaxSlidingPixels = 14;
 constexpr int kMaxSlidingTaps = 3;
+constexpr int kMaxSlidingChannels = 8;
 
 // The bits of the two half types.
 enum class BFloat16 : uint16_t {};
@@ -82,8 +83,10 @@ struct SlidingPass {
   int64_t taps;
 };
 
-// One block of a convolution's sum, for a strip of outputs along a row of pixels.
-struct SlidingRow {
+// One block of a convolution's sum, for a strip of outputs along some rows of pixels.
+struct SlidingRows {
+  std::span<const int64_t> row_offsets;  // of the input
+  int64_t pixels;                        // of each
   int64_t channels;
   int64_t pixel_stride;
   int64_t tap_stride;  // of the weights in a pass
@@ -95,6 +98,20 @@ struct SlidingRow {
   int64_t lanes = 0;
   bool is_first = true;  // otherwise `out` holds the sum of the earlier blocks
   const float* bias = nullptr;
+};
+
+// The same pixels of a few rows, whose terms are added to the gradient of one pass's weights.
+struct SlidingPatch {
+  std::span<const int64_t> row_offsets;  // of the input
+  int64_t gradient_row_stride;
+  int64_t pixel_stride;
+  int64_t tap_stride;  // of the totals
+  int64_t outputs;
+  int64_t pixels = 0;
+  int64_t lanes = 0;
+  const float* input = nullptr;
+  const float* gradient = nullptr;
+  float* totals = nullptr;  // by tap, channel and output
 };
 
 // Neighbouring output pixels whose windows have the same taps inside the image.
@@ -216,7 +233,8 @@ struct ElementKernels {
 struct Microkernels {
   // Computes `tiles` tiles, starting `first_row` rows into the column.
   using Tiles = void (*)(TileColumn& column, int64_t first_row, int64_t tiles);
-  using Sliding = void (*)(const SlidingRow& row, int64_t first_pixel, int64_t tiles);
+  using Sliding = void (*)(const SlidingRows& row, int64_t first_pixel, int64_t tiles);
+  using SlidingGradients = std::array<void (*)(const SlidingPatch& patch), kMaxSlidingChannels>;
   using Depthwise = void (*)(const DepthwiseSpan& span);
 
   const char* name;
@@ -228,6 +246,8 @@ struct Microkernels {
   std::array<Depthwise, kMaxDepthwisePixels> depthwise;               // by pixels - 1
   int max_sliding_pixels;
   std::array<Sliding, kMaxSlidingPixels> sliding;  // by pixels - 1
+  int max_sliding_channels;
+  std::array<SlidingGradients, kMaxSlidingTaps> sliding_gradients;  // by taps - 1, channels - 1
 
   // For a depthwise convolution: totals += image * gradient, and image += weights * gradient.
   void (*gather_tap)(const TapRun& run, const float* image, float* totals);

@@ -5,13 +5,6 @@
 
 namespace torchy::cpu {
 
-// Hides a value from the optimiser, which would otherwise keep each of its multiples in a register
-// and run out of them.
-template <class T>
-TORCHY_INLINE void make_opaque(T& value) {
-  asm("" : "+r"(value));
-}
-
 TORCHY_INLINE void look_ahead(uintptr_t& ahead, uintptr_t strip_bytes, uintptr_t step) {
   prefetch_to_l2(ahead);
   prefetch_to_l2(ahead + strip_bytes);

@@ -6,7 +6,7 @@
 //   Doubles, widen(a, half)   a register of doubles: loaded and stored, or made from half of `a`
 //   gather(base, at, mask)    zeros where the mask, an Ints, is 0
 //   kMaxStrips, kMaxRows      the tiles whose sums fit in its registers
-//   kSlidingPixels            the same for a thin convolution
+//   kSlidingPixels, kSlidingChannels   the same for a thin convolution, and for its gradient
 //   kDepth                    the terms that a tile sums at once
 //   load, store               unaligned; a masked load reads zeros in the other lanes. Unmasked,
 //                             both convert Float16, and a load also BFloat16
@@ -26,6 +26,13 @@
 #define TORCHY_INLINE [[gnu::always_inline]] inline
 
 namespace torchy::cpu {
+
+// Hides a value from the optimiser, which would otherwise keep each of its multiples in a register
+// and run out of them.
+template <class T>
+TORCHY_INLINE void make_opaque(T& value) {
+  asm("" : "+r"(value));
+}
 
 template <class Isa>
 TORCHY_INLINE typename Isa::Vector broadcast(const float* from) {

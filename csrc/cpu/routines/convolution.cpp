@@ -11,6 +11,7 @@ namespace {
 
 // Fewer leave so many lanes idle that ATen is as fast.
 constexpr int64_t kMinGroupOutputs = 16;
+constexpr int64_t kShortestRowFromPlanes = 12;
 
 // A transposed convolution has the windows of the one that goes the other way.
 class ConvolutionShape {
@@ -43,11 +44,20 @@ class ConvolutionShape {
     return is_depthwise() ? groups_ >= kMinDepthwiseChannels : has_wide_groups();
   }
 
+  // A thin one copies an image's rows to pad them, and can change their layout in passing.
+  bool pads_from_planes(const at::Tensor& images) const {
+    return !transposed && groups_ == 1 && weight_.size(1) >= kChannelsToFillLanes / 2 &&
+           std::min(weight_.size(0), weight_.size(1)) <= kChannelsToFillLanes &&
+           weight_.size(-1) > 1 && setting(settings_[0], weight_.dim() - 3) == 1 &&
+           images.size(-1) >= kShortestRowFromPlanes;
+  }
+
   // `values` has an element for each window. A convolution that has taken in uneven padding has
   // more than fit, and they read zeros past the images' ends.
   Windows windows(const at::Tensor& images, const at::Tensor& values,
                   bool may_overhang = false) const {
-    TORCH_INTERNAL_ASSERT(is_channels_last(images) && is_channels_last(values));
+    const bool in_planes = !is_channels_last(images);
+    TORCH_INTERNAL_ASSERT((!in_planes || images.is_contiguous()) && is_channels_last(values));
     TORCH_INTERNAL_ASSERT(values.size(0) == images.size(0) && values.size(1) == weight_.size(0) &&
                           images.size(1) == weight_.size(1) * groups_);
     std::array<Axis, 3> axes{};
@@ -62,7 +72,8 @@ class ConvolutionShape {
       const int64_t fitting = room >= 0 ? room / axis.stride + 1 : 0;
       TORCH_INTERNAL_ASSERT(may_overhang ? axis.output >= fitting : axis.output == fitting);
     }
-    return {floats_of(images), images.size(0), images.size(1), axes[0], axes[1], axes[2]};
+    return {floats_of(images), images.size(0), images.size(1), axes[0],
+            axes[1],           axes[2],        in_planes};
   }
 
   Filters filters(const at::Tensor& weight) const {
@@ -99,6 +110,11 @@ bool can_convolve(Routine::Arguments args) {
          ConvolutionShape(args[1].toTensor(), args.subspan(3)).suits_microkernels();
 }
 
+int planes_of_convolution(Routine::Arguments args) {
+  const ConvolutionShape shape(args[1].toTensor(), args.subspan(3));
+  return shape.pads_from_planes(args[0].toTensor()) ? 0 : -1;
+}
+
 void convolve(const Routine::Call& call) {
   const ConvolutionShape shape(call.args[1].toTensor(), call.args.subspan(3));
   if (call.results[0].numel() == 0) return;
@@ -114,6 +130,11 @@ bool can_convolve_backward(Routine::Arguments args) {
          (shape.is_depthwise() || shape.transposed ||
           suits_convolution_gradient(args[1].toTensor().size(0), weight.size(1),
                                      weight.numel() / weight.size(0), args[10].toBoolList()[0]));
+}
+
+int planes_of_gradient(Routine::Arguments args) {
+  const ConvolutionShape shape(args[2].toTensor(), args.subspan(4));
+  return shape.pads_from_planes(args[1].toTensor()) ? 1 : -1;
 }
 
 void convolve_backward(const Routine::Call& call) {
@@ -145,6 +166,7 @@ const Routine kConvolution{.name = "channels_last_convolution",
                            .supports = can_convolve,
                            .run = convolve,
                            .images = Routine::Images::kChannelsLast,
+                           .reads_planes = planes_of_convolution,
                            .channel_dim = 1,
                            .weight = [](Routine::Arguments /*args*/) { return 1; }};
 
@@ -155,6 +177,7 @@ const Routine kConvolutionBackward{.name = "convolution_backward",
                                    .images = Routine::Images::kChannelsLast,
                                    .image_rank = 0,
                                    .filters = {.argument = 2, .result = 1},
+                                   .reads_planes = planes_of_gradient,
                                    .needs_first_result = false};
 
 }  // namespace torchy::cpu

@@ -51,6 +51,8 @@ struct Routine {
   // Of a batch of its images, as a tensor of lower rank has no batch. 0 if it takes only batches.
   int image_rank = 4;
   Filters filters{};
+  // The position of an image that it reads as quickly from contiguous planes, or -1.
+  int (*reads_planes)(Arguments args) = nullptr;
   bool any_dtype = false;          // `supports` is asked about others than float32 too.
   bool needs_first_result = true;  // Without one ATen runs, so only an exact routine may.
   bool exact = false;  // It gives ATen's bits, so it need not be used for every call that it suits.
