@@ -200,6 +200,12 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "reflection_16_last": lambda n: (F.pad, images(n, 16, 64, last=True), (1, 1, 1, 1), "reflect"),
     "reflection_64_last": lambda n: (F.pad, images(n, last=True), (1, 1, 1, 1), "reflect"),
     "circular_tiny_planes": lambda n: (F.pad, images(n, 8, 4), (1, 1, 1, 1), "circular"),
+    "circular_with_graph": lambda n: (
+        F.pad,
+        images(n, 8, 4).requires_grad_(),
+        (1,) * 4,
+        "circular",
+    ),
     "reflection_1d": lambda n: (F.pad, rows(n, 1024), (8, 8), "reflect"),
     "nearest_up": lambda n: resize(images(n // 4, 4, 128), 2, "nearest"),
     "nearest_uneven": lambda n: resize(images(n // 4, 4, 128), 1.5, "nearest"),

@@ -138,6 +138,10 @@ constexpr bool is_large_recurrence(int64_t steps, int64_t batch, int64_t weights
 }
 // A filter with few channels, by the elements of its input.
 constexpr int64_t kLargeFilter = 1024;
+// Its gradient has the flipping to record too. ATen is slow to start only where there are groups.
+constexpr bool is_large_filter_gradient(int64_t elements, int64_t groups) {
+  return elements >= (groups > 1 ? 1 : 4) * kLargeFilter;
+}
 // In channels-last it costs two copies, which are quick for a few channels.
 constexpr bool is_large_interleaved_filter(int64_t elements, int64_t channels, int64_t taps) {
   return elements >= 32768 && channels <= 4 && taps > 1;

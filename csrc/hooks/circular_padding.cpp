@@ -1,10 +1,13 @@
 // The autograd key takes circular padding apart into copies of slices, even if it has nothing to
-// record. Such a call skips that key, so that the capture key sees it whole.
+// record. The capture key sees it whole only below that one.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/object_ptr.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include "hooks/hooks.h"
 #include "hooks/shortcuts.h"
+#include "ops/movement.h"
 #include "tensor/lazy_impl.h"
 
 namespace torchy::hooks {
@@ -16,11 +19,20 @@ PyObject* around_pad(PyObject* /*self*/, Objects args, Original original) {
                         PyUnicode_CheckExact(args[2]) &&
                         PyUnicode_CompareWithASCIIString(args[2], "circular") == 0;
   const at::Tensor* input = circular ? exact_tensor(args[0]) : nullptr;
-  if (input == nullptr || !is_plain_cpu(*input->unsafeGetTensorImpl()) ||
-      interests_autograd(input) || !nothing_intercepts())
+  if (input == nullptr || !is_plain_cpu(*input->unsafeGetTensorImpl()) || !nothing_intercepts())
     return original();
-  const at::AutoDispatchBelowAutograd below;
-  return original();
+  if (!interests_autograd(input)) {
+    const at::AutoDispatchBelowAutograd below;
+    return original();
+  }
+  THPObjectPtr result(original());
+  const at::Tensor* padded = result ? exact_tensor(result.get()) : nullptr;
+  pybind11::detail::make_caster<std::vector<int64_t>> pads;
+  if (padded != nullptr && pads.load(args[1], /*convert=*/false)) {
+    const pybind11::gil_scoped_release unlocked;
+    gather_circular_padding(*padded, *input, static_cast<std::vector<int64_t>&>(pads));
+  }
+  return result.release();
   END_HANDLE_TH_ERRORS
 }
 

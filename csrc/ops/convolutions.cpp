@@ -202,8 +202,7 @@ bool suits_filter(const Call& call) {
 bool suits_filter_in_planes(const Call& call) {
   const at::Tensor& input = call.tensor(kInput);
   const at::Tensor& weight = call.tensor(kWeight);
-  const bool depthwise = weight.size(1) == 1 && weight.size(0) == input.size(1);
-  return depthwise &&
+  return cpu::is_depthwise(weight, input.size(1)) &&
          is_large_interleaved_filter(input.numel(), input.size(1),
                                      weight.numel() / weight.size(0)) &&
          uses_own_arithmetic(true) && settings().routines && cpu::has_shape_of_filter(call.args);

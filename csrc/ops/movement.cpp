@@ -1,5 +1,9 @@
 // cat and padding are copies into parts of a new value; flip is a copy with negative
 // strides.
+#include "ops/movement.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/_pad_circular.h>
 #include <ATen/ops/full.h>
 
 #include "core/thread_state.h"
@@ -190,14 +194,44 @@ void add_margins(std::vector<Block>& blocks, int dim, std::array<int64_t, 2> pad
   }
 }
 
-struct Origin {
-  bool pending;
-  bool behind_relayout;
-};
+// The result's sizes, if the call is valid and large enough to record.
+std::optional<Dims> padded_sizes(const at::Tensor& input, c10::IntArrayRef pads, Edge edge) {
+  const int64_t leading = input.dim() - std::ssize(pads) / 2;
+  if (pads.size() % 2 != 0 || leading < 1 || leading > 2 ||
+      !(input.scalar_type() == c10::kFloat || input.scalar_type() == c10::kDouble) ||
+      (input.numel() < kLargeDomain && settings().backend != Backend::kJit))
+    return std::nullopt;
+  Dims sizes(input.sizes());
+  for (int64_t at = 0; at < std::ssize(pads); ++at) {
+    const int64_t dim = input.dim() - 1 - at / 2;
+    const int64_t most =
+        edge == Edge::kReplicate ? kLargestPad : input.size(dim) - int{edge == Edge::kReflect};
+    if (pads[at] < 0 || pads[at] > most) return std::nullopt;
+    sizes[dim] += pads[at];
+  }
+  return sizes;
+}
 
-Origin origin_of(const at::Tensor& tensor) {
+Padding padding_of(const at::Tensor& input, c10::IntArrayRef sizes, int64_t padded_dims,
+                   c10::MemoryFormat format) {
   const TraceLock lock;
-  return {is_pending(tensor), read_through(tensor).has_value()};
+  return {input.size(-1 - padded_dims),
+          std::ranges::max(sizes.slice(input.dim() - padded_dims)),
+          elements_of(sizes),
+          input.numel(),
+          input.element_size(),
+          format != c10::MemoryFormat::Contiguous,
+          is_pending(input),
+          read_through(input).has_value()};
+}
+
+bool suits_gather(const at::Tensor& input, const Padding& padding, c10::MemoryFormat format) {
+  return !pads_in_pieces(padding) && input.is_contiguous(format) &&
+         pads_by_gathers(padding, settings().backend == Backend::kJit);
+}
+
+bool record_gather(const Call& call, Edge edge, c10::MemoryFormat format) {
+  return record_parts(call, [&](Arguments args) { return pad_by_gathers(args, edge, format); });
 }
 
 // reflection_pad1d, replication_pad2d and so on: (self, padding)
@@ -205,41 +239,19 @@ bool record_edge_pad(const Call& call, int padded_dims, Edge edge) {
   const at::Tensor& input = call.tensor(0);
   if (!call.args[1].isIntList()) return false;
   const auto pads = call.args[1].toDimVector();
+  const auto checked =
+      std::ssize(pads) == 2 * padded_dims ? padded_sizes(input, pads, edge) : std::nullopt;
+  if (!checked) return false;
+  const Dims& sizes = *checked;
   const int rank = static_cast<int>(input.dim());
-  const bool batched = rank == padded_dims + 2;
-  if (std::ssize(pads) != 2 * padded_dims || !(batched || rank == padded_dims + 1) ||
-      !(input.scalar_type() == c10::kFloat || input.scalar_type() == c10::kDouble) ||
-      (input.numel() < kLargeDomain && settings().backend != Backend::kJit))
-    return false;
-  Dims sizes(input.sizes());
-  for (size_t at = 0; at < pads.size(); ++at) {
-    const int dim = rank - 1 - static_cast<int>(at / 2);
-    const int64_t most =
-        edge == Edge::kReplicate ? kLargestPad : input.size(dim) - int{edge == Edge::kReflect};
-    if (pads[at] < 0 || pads[at] > most) return false;
-    sizes[dim] += pads[at];
-  }
-  const bool wraps = edge == Edge::kWrap;
   const auto format =
-      batched && !wraps ? input.suggest_memory_format() : c10::MemoryFormat::Contiguous;
+      rank == padded_dims + 2 ? input.suggest_memory_format() : c10::MemoryFormat::Contiguous;
   // ATen is slow along one axis. With more, the pieces win only by fusing with what feeds them.
   if (padded_dims > 1) {
-    const auto [pending, behind_relayout] = origin_of(input);
-    const Padding padding{input.size(-1 - padded_dims),
-                          std::ranges::max(c10::IntArrayRef(sizes).slice(rank - padded_dims)),
-                          elements_of(sizes),
-                          input.numel(),
-                          input.element_size(),
-                          format != c10::MemoryFormat::Contiguous,
-                          pending,
-                          behind_relayout};
-    const bool in_pieces = pads_in_pieces(padding);
-    const bool jit = settings().backend == Backend::kJit;
-    if (!in_pieces && input.is_contiguous(format) && pads_by_gathers(padding, jit))
-      return record_parts(call, [&](Arguments args) { return pad_by_gathers(args, edge, format); });
-    // ATen's own circular padding is copies of slices, which are captured.
-    if (wraps) return false;
-    if (!in_pieces && !jit) return pending && record_learnt_call(call, run_now);
+    const Padding padding = padding_of(input, sizes, padded_dims, format);
+    if (suits_gather(input, padding, format)) return record_gather(call, edge, format);
+    if (!pads_in_pieces(padding) && settings().backend != Backend::kJit)
+      return padding.pending && record_learnt_call(call, run_now);
   }
   const Recording recording;
   if (!readable(input)) return false;
@@ -259,11 +271,19 @@ bool record_edge_pad(const Call& call, int padded_dims, Edge edge) {
   return call.finish(tensor_for(with_strides({value, computed}, eager), eager));
 }
 
-// (self, pad)
+bool wraps_by_gather(const at::Tensor& input, c10::IntArrayRef pads) {
+  const auto sizes = pads.size() >= 4 ? padded_sizes(input, pads, Edge::kWrap) : std::nullopt;
+  const auto format = c10::MemoryFormat::Contiguous;
+  return sizes &&
+         suits_gather(input, padding_of(input, *sizes, std::ssize(pads) / 2, format), format);
+}
+
+// Otherwise ATen copies slices, which are captured: (self, pad)
 bool record_circular_pad(const Call& call) {
   if (!call.args[1].isIntList()) return false;
   const auto pads = call.args[1].toDimVector();
-  if (pads.size() < 4 || !record_edge_pad(call, static_cast<int>(pads.size() / 2), Edge::kWrap))
+  if (!wraps_by_gather(call.tensor(0), pads) ||
+      !record_gather(call, Edge::kWrap, c10::MemoryFormat::Contiguous))
     return false;
   // Eager's version counts its copies: of the middle, and of each margin.
   const at::Tensor& result = call.results.front();
@@ -298,6 +318,14 @@ bool record_flip(const Call& call) {
 }
 
 }  // namespace
+
+void gather_circular_padding(const at::Tensor& padded, const at::Tensor& input,
+                             c10::IntArrayRef pads) {
+  if (const TraceLock lock; !is_pending(padded)) return;
+  if (!wraps_by_gather(input, pads)) return;
+  const at::AutoDispatchBelowADInplaceOrView below;
+  padded.copy_(at::_pad_circular(input, pads));
+}
 
 void add_movement_handlers(Handlers& handlers) {
   handlers["cat"] = record_cat;

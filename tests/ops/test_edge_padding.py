@@ -60,6 +60,18 @@ def test_circular_padding_keeps_its_gradient_and_tangent(auto):
     assert_like_eager(program, auto, exact=True)
 
 
+def test_circular_padding_that_needs_a_gradient_is_a_gather_too(jit):
+    def program():
+        x = stored(90, 40, 4, 4, last=False).requires_grad_()
+        out = F.pad(x, (1, 1, 2, 0), "circular")
+        explained.append(str(torchy.explain(out)))
+        return out, out._version, torch.autograd.grad(out, x, rand(*out.shape))
+
+    explained = []
+    assert_like_eager(program, jit, exact=True)
+    assert any("index_select" in text for text in explained)
+
+
 def test_circular_padding_of_large_planes_is_one_kernel_of_slices(jit):
     x = stored(2, 3, 100, 90, last=False)
     assert_like_eager(lambda: F.pad(x + 1, (2, 1, 3, 0), "circular") * 2, jit, exact=True)

@@ -8,7 +8,7 @@ from torchy.compiler.complex_arrays import ComplexArray
 from torchy.compiler.description import Description
 from torchy.compiler.points import Point
 from torchy.compiler.scopes import Int, ScopedBuilder
-from torchy.compiler.vector import PARTS, Value
+from torchy.compiler.vector import Value
 
 _SCRATCH, _STAGE, _PARTS, _PART_BYTES, _EXTENTS = range(5)
 
@@ -77,7 +77,7 @@ class Arguments:
             prefetch_bytes=self._prefetch_bytes if self._streams(slot) else 0,
             streams=self._streams(slot),
         )
-        return ComplexArray.of(array) if buffer.dtype in PARTS else array
+        return ComplexArray.of(array)
 
     def index(self, slot: int, point: Point) -> Value:
         builder, vector = self._builder, self._description.vector

@@ -16,7 +16,10 @@ class ComplexArray(Array):
     """Its dtype is that of the parts, which lie along one more axis than the kernel has."""
 
     @staticmethod
-    def of(array: Array) -> ComplexArray:
+    def of(array: Array) -> Array:
+        """The array itself, if its elements are real."""
+        if array.dtype not in PARTS:
+            return array
         strides = (*(array.builder.multiply(stride, 2) for stride in array.strides), 1)
         parts_axis = len(array.strides) if strides[array.vector] == 2 else None
         return ComplexArray(

@@ -16,6 +16,9 @@ class Complex(Value):
         self.real, self.imag = real.builder.unify(real, imag)
         super().__init__(real.builder, "", _WHOLES[real.dtype], self.real.lanes)
 
+    def broadcast(self, lanes: int) -> Complex:
+        return Complex(self.real.broadcast(lanes), self.imag.broadcast(lanes))
+
     @staticmethod
     def of(value: Value, dtype: str) -> Complex:
         """Convert as `Tensor.to` does."""
@@ -38,9 +41,3 @@ def packed(value: Value) -> Value:
     picks = [lane + side for lane in range(lanes) for side in (0, lanes)]
     ref = value.builder.shuffle(real.type, real.ref, value.imag.ref, picks)
     return Value(value.builder, ref, real.dtype, 2 * lanes)
-
-
-def broadcast(value: Value, lanes: int) -> Value:
-    if isinstance(value, Complex):
-        return Complex(broadcast(value.real, lanes), broadcast(value.imag, lanes))
-    return value.builder.broadcast(value, lanes)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from torchy.compiler import ops, registers
 from torchy.compiler.arguments import Arguments
 from torchy.compiler.arrays import Array
-from torchy.compiler.complexes import broadcast
 from torchy.compiler.description import Description, Instruction
 from torchy.compiler.panels import Panels
 from torchy.compiler.points import (
@@ -307,7 +306,7 @@ class Evaluator:
 
     def _term(self, accumulator: Accumulator, point: Point, distance: Value | None) -> Term:
         def widened(operand: int) -> Value:
-            return broadcast(self.value(operand, point), accumulator.lanes)
+            return self.value(operand, point).broadcast(accumulator.lanes)
 
         value, *index = self.description.code[accumulator.number].operands
         if accumulator.reducer.counts_steps:

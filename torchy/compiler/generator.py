@@ -214,5 +214,5 @@ class _Generator:
             address = registers.advance(builder, scratch, "uint8", start)
             dtype = accumulator.reducer.unpacked(value).dtype
             array = Array(builder, dtype, address, strides, description.vector)
-            arrays.append(ComplexArray.of(array) if dtype in PARTS else array)
+            arrays.append(ComplexArray.of(array))
         return arrays

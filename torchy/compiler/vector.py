@@ -115,6 +115,9 @@ class Value:
     def is_signed(self) -> bool:
         return self.dtype not in ("bool", "uint8")
 
+    def broadcast(self, lanes: int) -> Value:
+        return self.builder.broadcast(self, lanes)
+
     def like(self, number: Number) -> Value:
         return self.builder.constant(number, self.dtype, self.lanes)
 

@@ -24,8 +24,7 @@ class ConvolutionShape {
         groups_(settings[5].toInt()) {}
 
   bool is_depthwise() const {
-    return !transposed && weight_.dim() < 5 && groups_ > 1 && weight_.size(0) == groups_ &&
-           weight_.size(1) == 1;
+    return !transposed && weight_.dim() < 5 && groups_ > 1 && cpu::is_depthwise(weight_, groups_);
   }
 
   bool has_wide_groups() const {

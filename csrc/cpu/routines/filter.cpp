@@ -40,13 +40,15 @@ bool has_shape_of_filter(Routine::Arguments args) {
   // Layers of a network have channels enough, and keep their layout.
   const bool layer =
       input.dim() == 4 && groups >= kMinDepthwiseChannels && weight.size(0) == groups;
-  const bool few_planes = groups > 1 && groups <= kMostFilterChannels && weight.size(0) == groups &&
-                          weight.size(1) == 1;
+  const bool few_planes =
+      groups > 1 && groups <= kMostFilterChannels && is_depthwise(weight, groups);
+  const double row = static_cast<double>(input.size(-1)) +
+                     2 * static_cast<double>(setting(args[4], input.dim() - 3));
   return !layer && groups > 0 && weight.size(0) / groups <= kMostFilterChannels &&
          weight.size(1) <= kMostFilterChannels &&
          weight.numel() / weight.size(0) <= kMostFilterTaps && reach <= kLongestFilterReach &&
          setting(args[3], input.dim() - 3) == 1 &&
-         input.size(-1) >= (few_planes ? kShortestRowOfFewPlanes : kShortestFilterRow);
+         row >= (few_planes ? kShortestRowOfFewPlanes : kShortestFilterRow);
 }
 
 namespace {

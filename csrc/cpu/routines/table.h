@@ -41,6 +41,11 @@ TORCHY_FOR_EACH_ROUTINE(TORCHY_DECLARE)
 inline constexpr std::array kRoutines{TORCHY_FOR_EACH_ROUTINE(TORCHY_ADDRESS)};
 #undef TORCHY_ADDRESS
 
+// Whether a convolution has one filter for each channel, which reads that channel alone.
+inline bool is_depthwise(const at::Tensor& weight, int64_t groups) {
+  return weight.size(0) == groups && weight.size(1) == 1;
+}
+
 // Whether kFilter would take this convolution, if its operands were contiguous.
 bool has_shape_of_filter(Routine::Arguments args);
 

@@ -64,8 +64,7 @@ Results pad_by_gathers(Arguments args, Edge edge, c10::MemoryFormat format);
 Results mean(Arguments args);
 Results logsumexp(Arguments args);
 Results count_nonzero(Arguments args);
-// Whether a reduction gains by being decomposed: any, one with sums of powers, and one like `mean`.
-bool repays_statistic(Arguments args);
+// Whether a reduction gains by being decomposed: one with sums of powers, and one like `mean`.
 bool repays_moments(Arguments args);
 bool repays_sum(Arguments args);
 // Of a variance, which warns unless they are positive: (self, dim, correction, ...)

@@ -20,26 +20,36 @@ bool has_plain_rows(const Tensor& tensor, const Tensor& mask) {
          std::ranges::count(tensor.sizes().slice(mask.dim()), 1) == 0;
 }
 
-bool record_selection(const Call& call, const Tensor& mask,
-                      c10::function_ref<Tensor(const Tensor& positions)> select) {
+// Computes those of the call's arguments, among which is the mask. Undefined if ATen is as good.
+Tensor positions_of(const Call& call, const Tensor& mask, Arguments computed) {
   if (mask.scalar_type() != c10::kBool || mask.numel() < kLargeDomain || !is_traceable(mask) ||
       !mask.is_contiguous() || must_match_eager_bits())
-    return false;
-  Tensor positions;
-  {
-    const NativeScope native;
-    prepare_operands(call.op, {call.op, call.args});
-    Timer timer;
-    if (is_timing()) timer.start(call.op.time(Why::kNone));
-    positions = cpu::true_positions(mask);
-  }
-  return record_parts(call, [&](Arguments /*args*/) { return Results{select(positions)}; });
+    return {};
+  const NativeScope native;
+  prepare_operands(call.op, {call.op, computed});
+  Timer timer;
+  if (is_timing()) timer.start(call.op.time(Why::kNone));
+  return cpu::true_positions(mask);
+}
+
+bool record_selection(const Call& call, const Tensor& mask,
+                      c10::function_ref<Tensor(const Tensor& positions)> select) {
+  const Tensor positions = positions_of(call, mask, call.args);
+  return positions.defined() &&
+         record_parts(call, [&](Arguments /*args*/) { return Results{select(positions)}; });
+}
+
+// A mask that guards a formula's special cases mostly selects everything, or nothing.
+bool selects_all(const Tensor& positions, const Tensor& mask) {
+  return positions.numel() == mask.numel();
 }
 
 bool record_masked_rows(const Call& call, const Tensor& mask) {
   const Tensor& self = call.tensor(0);
   return has_plain_rows(self, mask) && record_selection(call, mask, [&](const Tensor& positions) {
-           return self.flatten(0, mask.dim() - 1).index_select(0, positions);
+           const Tensor rows = self.flatten(0, mask.dim() - 1);
+           return selects_all(positions, mask) ? rows.clone(c10::MemoryFormat::Contiguous)
+                                               : rows.index_select(0, positions);
          });
 }
 
@@ -96,14 +106,24 @@ bool record_assignment_by_mask(const Call& call) {
   const Tensor& self = call.tensor(0);
   const Tensor& values = call.tensor(2);
   const Tensor mask = leading_mask(self, call.args[1]);
-  if (!mask.defined() || !has_plain_rows(self, mask) || !is_traceable(values) ||
-      values.numel() == 1 || values.dim() != self.dim() - mask.dim() + 1 ||
-      share_storage(self, mask))
+  if (!mask.defined() || !has_plain_rows(self, mask) ||
+      !is_plain_cpu(*values.unsafeGetTensorImpl()) || values.numel() == 1 ||
+      values.dim() != self.dim() - mask.dim() + 1 || share_storage(self, mask))
     return false;
-  return record_selection(call, mask, [&](const Tensor& positions) {
-    self.flatten(0, mask.dim() - 1)
-        .index_put_(c10::List<std::optional<Tensor>>({positions}), values);
-    return self;
+  // The target and the values stay pending, so that they fuse with the stores.
+  const std::array<c10::IValue, 3> only_mask{Tensor(), call.args[1], Tensor()};
+  const Tensor positions = positions_of(call, mask, only_mask);
+  if (!positions.defined()) return false;
+  const bool fits = values.size(0) == positions.numel() &&
+                    values.sizes().slice(1) == self.sizes().slice(mask.dim()) &&
+                    values.scalar_type() == self.scalar_type() && !share_storage(self, values);
+  if (fits && positions.numel() == 0) return call.finish(self);
+  return record_parts(call, [&](Arguments /*args*/) {
+    const Tensor rows = self.flatten(0, mask.dim() - 1);
+    fits&& selects_all(positions, mask)
+        ? rows.copy_(values)
+        : rows.index_put_(c10::List<std::optional<Tensor>>({positions}), values);
+    return Results{self};
   });
 }
 

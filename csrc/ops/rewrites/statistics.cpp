@@ -122,6 +122,11 @@ bool with_terms_to_make(Arguments args) {
   return is_large_norm(x.scalar_type(), x.numel()) && kRepays(args);
 }
 
+bool repays_statistic(Arguments args) {
+  const Tensor& x = args[0].toTensor();
+  return x.numel() >= kLargeStatistic && x.dim() <= kMaxRank;
+}
+
 }  // namespace
 
 Results mean(Arguments args) {
@@ -156,11 +161,6 @@ double degrees_of_freedom(Arguments args) {
   const auto over = Over::parse(args[0].toTensor(), args[1]);
   if (!over || !(args[2].isNone() || args[2].isInt() || args[2].isDouble())) return 0;
   return static_cast<double>(over->count) - (args[2].isNone() ? 1 : args[2].toScalar().toDouble());
-}
-
-bool repays_statistic(Arguments args) {
-  const Tensor& x = args[0].toTensor();
-  return x.numel() >= kLargeStatistic && x.dim() <= kMaxRank;
 }
 
 bool repays_moments(Arguments args) {

@@ -93,8 +93,9 @@ bool is_box_gradient(Arguments args) {
 
 Results box_gradient(Arguments args) {
   const at::Tensor& x = args[1].toTensor();
-  const auto [window, stride, padding] = *Boxes::parse(args.subspan(1));
-  const at::Tensor shares = args[0].toTensor().div(window[0] * window[1]);
+  const Boxes boxes = *Boxes::parse(args.subspan(1));
+  const auto& [window, stride, padding] = boxes;
+  const at::Tensor shares = args[0].toTensor().div(boxes.area());
   if (stride != window) {
     const std::array margins{window[0] - 1 - padding[0], window[1] - 1 - padding[1]};
     return {contiguous(box_sums(shares, {window, stride, margins}))};

@@ -39,7 +39,7 @@ def apply(builder: Builder, op: str, dtype: str, compute: str, args: Sequence[Ar
     result = entry_for(op, dtype, compute).lower(compute, args)
     lanes = max(x.lanes for x in args if isinstance(x, Value))
     if isinstance(result, Complex):
-        return Complex(builder.broadcast(result.real, lanes), result.imag)
+        return result.broadcast(lanes)
     if result.dtype != "bool" and compute not in PARTS:
         result = result.to(compute)
     result = builder.broadcast(result.to(dtype), lanes)
