@@ -209,6 +209,7 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "reflection_1d": lambda n: (F.pad, rows(n, 1024), (8, 8), "reflect"),
     "nearest_up": lambda n: resize(images(n // 4, 4, 128), 2, "nearest"),
     "nearest_uneven": lambda n: resize(images(n // 4, 4, 128), 1.5, "nearest"),
+    "nearest_uneven_photo": lambda n: resize(images(2 * n, 1, 256), 1.5, "nearest"),
     "nearest_down": lambda n: resize(images(n, 1, 256), 0.5, "nearest"),
     "bilinear_up": lambda n: resize(images(n // 4, 4, 128), 2, "bilinear"),
     "bilinear_down": lambda n: resize(images(n, 1, 256), 0.75, "bilinear"),

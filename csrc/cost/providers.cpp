@@ -122,6 +122,13 @@ bool resizes_by_gathers(const Resizing& resizing) {
   // Each axis but the last reads whole rows, of which ATen reads only a part.
   if (from > 4 * to) return false;
   if (regular || kind == Resizing::kCubic) return true;
+  // From memory, lanes that are fetched apart are slower than ATen's loop. Only a second axis,
+  // which mixes whole rows, makes up for that.
+  const double elements = elements_of(inputs) + elements_of(outputs);
+  if (elements * static_cast<double>(c10::elementSize(dtype)) > 1.5 * kCachedBytes) {
+    return kind == Resizing::kLinear && inputs.size() > 3 && to > from &&
+           (dtype == c10::kFloat || to % from == 0);
+  }
   if (kind == Resizing::kNearest) return dtype == c10::kFloat && to > from;
   return to > from || (dtype == c10::kFloat && inputs.size() < 5 && 3 * to >= 2 * from);
 }

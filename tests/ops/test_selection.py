@@ -40,7 +40,7 @@ def test_next_to_nothing_is_selected(select, count, auto):
     assert_like_eager(lambda: select(rand(201, 199, 3), first(count)), auto, exact=True)
 
 
-@pytest.mark.parametrize("count", [1, 2, 30_000])
+@pytest.mark.parametrize("count", [0, 1, 2, 30_000, 201 * 199])
 @pytest.mark.parametrize("row", [(), (3,)])
 def test_an_assignment_reaches_the_selected_rows(row, count, backend):
     def program():
@@ -52,15 +52,32 @@ def test_an_assignment_reaches_the_selected_rows(row, count, backend):
     assert_like_eager(program, backend, exact=True)
 
 
+@pytest.mark.parametrize("least", [-100, 0, 100], ids=["all", "half", "none"])
+def test_an_assignment_fuses_with_its_values(least, jit):
+    def program():
+        x = rand(50_000, 1)
+        mask, out = x > least, torch.zeros_like(x)
+        out[mask] = x[mask] * 2 + 1
+        return out, out._version
+
+    assert_like_eager(program, jit, exact=True)
+    assert "index_put_" not in left_to_aten()
+
+
+@pytest.mark.parametrize("least", [-100, 0, 100], ids=["all", "half", "none"])
 @pytest.mark.parametrize(
     "values",
-    [lambda x: rand(7), lambda x: x[x > 0].double(), lambda x: x[: int((x > 0).sum())]],
+    [
+        lambda x, mask: rand(7),
+        lambda x, mask: x[mask].double(),
+        lambda x, mask: x[: int(mask.sum())],
+    ],
     ids=["size", "dtype", "overlap"],
 )
-def test_a_wrong_assignment_raises_as_in_eager(values, auto):
+def test_a_wrong_assignment_raises_as_in_eager(values, least, auto):
     def program():
         x = rand(50_000) * 2
-        return outcome(lambda: x.__setitem__(x > 0, values(x))), x
+        return outcome(lambda: x.__setitem__(x > least, values(x, x > least))), x
 
     assert_like_eager(program, auto, exact=True)
 
