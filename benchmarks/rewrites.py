@@ -18,7 +18,7 @@ import torchy
 from torchy import _runtime
 
 GOAL = 0.95
-SIZES = tuple(1 << power for power in range(16, 23))
+SIZES = tuple(1 << power for power in (*range(16, 23), 24))
 TRIES = 5
 
 aten = torch.ops.aten
@@ -172,6 +172,7 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "batch_norm_gradient_last": lambda n: batch_norm_gradient(images(n, last=True)),
     "group_norm": lambda n: (F.group_norm, images(n, 32, 32), 8),
     "group_norm_last": lambda n: (F.group_norm, images(n, 32, 32, last=True), 8),
+    "group_norm_wide_last": lambda n: (F.group_norm, images(n, 320, 32, last=True), 32),
     "avg_pool": lambda n: (F.avg_pool2d, images(n), 2),
     "photo_pool": lambda n: (F.avg_pool2d, images(n, 3, 128), 2),
     "photo_pool_gradient": lambda n: pool_gradient(images(n, 3, 128)),

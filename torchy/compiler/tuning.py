@@ -78,7 +78,9 @@ class Tuning:
             return _FAR_PREFETCH_BYTES
         if len(self.passes) <= 1 and self._cost(varying) < streams * _COST_THAT_STALLS_A_STREAM:
             return 0
-        return PREFETCH_BYTES * (1 + self.pairs_rows) // (2 if streams > _FEW_STREAMS else 1)
+        # Later passes over a row fetch nothing new, so the first must reach into the next row.
+        reach = 4 if len(self.passes) > 1 else 1
+        return PREFETCH_BYTES * reach * (1 + self.pairs_rows) // (1 + (streams > _FEW_STREAMS))
 
     def _divide_into_passes(self, row_stores: list[int]) -> list[Pass]:
         code = self._description.code

@@ -7,6 +7,8 @@
 
 namespace torchy::cpu {
 
+constexpr int64_t kLine = 16;
+
 // Moves a block's sums of distances from its centre to the origins, in float64.
 template <class Isa>
 TORCHY_INLINE void add_to_totals(typename Isa::Vector centre, typename Isa::Vector distances,
@@ -51,7 +53,7 @@ TORCHY_INLINE Vector total_of(const Vector (&sums)[4]) {
 // magnified when the sums move to the origins.
 template <class Isa, int Width>
 TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, int64_t lanes,
-                             MomentSums totals) {
+                             uintptr_t fetched, MomentSums totals) {
   const auto load = [&](int64_t row, int strip) {
     return load_lanes<Isa>(terms + row * stride + strip * Isa::kLanes, lanes);
   };
@@ -66,6 +68,8 @@ TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, i
   typename Isa::Vector offsets[Width][2] = {};
   typename Isa::Vector squares[Width][4] = {};
   deal_rows<Width>(rows, [&](int64_t row, int strip, int sum) {
+    if (fetched != 0 && strip * Isa::kLanes % kLine == 0)
+      prefetch_to_l1(fetched + (row * Width + strip) * Isa::kLanes * sizeof(float));
     const auto distance = load(row, strip) - centres[strip];
     offsets[strip][sum % 2] += distance;
     squares[strip][sum] = Isa::fma(distance, distance, squares[strip][sum]);
@@ -81,17 +85,23 @@ TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, i
 template <class Isa>
 TORCHY_INLINE void add_blocks(const float* terms, int64_t stride, int64_t rows, int64_t columns,
                               int64_t ahead, MomentSums totals) {
-  constexpr int64_t kLine = 16;
   constexpr int64_t kBlock = 32;
   for (int64_t row = 0; row < rows; row += kBlock, terms += kBlock * stride) {
     const int64_t length = std::min(rows - row, kBlock);
-    for (int64_t at = 0; ahead > 0 && at < length * stride; at += kLine)
-      prefetch_to_l2(address_of(terms, ahead + at));
+    // The lines further on are fetched in the order of memory, one for each that is read.
+    const auto fetched = [&](int64_t column) {
+      return ahead > 0 ? address_of(terms, std::max(ahead, kBlock * stride) + column * length) : 0;
+    };
     int64_t at = 0;
+    if constexpr (Isa::kLanes == kLine) {
+      for (; at + 4 * kLine <= columns; at += 4 * kLine)
+        add_block<Isa, 4>(terms + at, stride, length, Isa::kLanes, fetched(at), totals.from(at));
+    }
     for (; at + kLine <= columns; at += kLine)
-      add_block<Isa, kLine / Isa::kLanes>(terms + at, stride, length, Isa::kLanes, totals.from(at));
+      add_block<Isa, kLine / Isa::kLanes>(terms + at, stride, length, Isa::kLanes, fetched(at),
+                                          totals.from(at));
     for (; at < columns; at += Isa::kLanes)
-      add_block<Isa, 1>(terms + at, stride, length, columns - at, totals.from(at));
+      add_block<Isa, 1>(terms + at, stride, length, columns - at, fetched(at), totals.from(at));
   }
 }
 
@@ -106,8 +116,9 @@ TORCHY_INLINE void add_pixels(const float* terms, int64_t pixels, int64_t channe
 }
 
 template <class Isa>
-void add_moments(const float* terms, int64_t pixels, int64_t channels, MomentSums totals) {
-  add_pixels<Isa>(terms, pixels, channels, 0, totals);
+void add_moments(const float* terms, int64_t pixels, int64_t channels, int64_t ahead,
+                 MomentSums totals) {
+  add_pixels<Isa>(terms, pixels, channels, ahead, totals);
 }
 
 template <class Isa>

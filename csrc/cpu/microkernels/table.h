@@ -275,7 +275,8 @@ struct Microkernels {
   void (*softmax_gradient)(const float* weights, float* slopes, int64_t length, float mean,
                            float scale);
   // In channels-last, with the channels innermost in `totals` too.
-  void (*add_moments)(const float* terms, int64_t pixels, int64_t channels, MomentSums totals);
+  void (*add_moments)(const float* terms, int64_t pixels, int64_t channels, int64_t ahead,
+                      MomentSums totals);
   // Each plane's strands are summed, and then added to the same totals. It prefetches `ahead`
   // elements on, unless that is 0.
   void (*add_plane_moments)(const float* terms, int64_t pixels, int64_t planes, int64_t stride,

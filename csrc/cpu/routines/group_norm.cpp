@@ -15,9 +15,9 @@ namespace {
 
 // With fewer, adding up the strands costs more than the routine gains.
 constexpr int64_t kFewestPixels = 256;
-// From memory, a single stream must be prefetched. In channels-last there are many.
+// From memory the terms must be prefetched, as each block is read twice before the next.
 constexpr int64_t kBeyondCache = int64_t{1} << 22;
-constexpr int64_t kAhead = 1024;
+constexpr int64_t kAhead = 16384;
 
 // For threads to share one sample. Their number and their length grow alike.
 int64_t parts_of(int64_t pixels) {
@@ -109,10 +109,13 @@ class Slab {
 
   // A group's origin is its first element.
   void choose_origins() {
-    for (int64_t channel = 0; channel < width(); channel += layer_.members)
-      std::fill_n(&origins_[channel], std::min(layer_.members, width()),
-                  unaligned(input_ + channel));
-    for (int64_t done = width(); done < std::ssize(origins_); done *= 2)
+    if (!layer_.channels_last) {
+      std::ranges::fill(origins_, unaligned(input_));
+      return;
+    }
+    for (int64_t channel = 0; channel < channels_; channel += layer_.members)
+      std::fill_n(&origins_[channel], layer_.members, unaligned(input_ + channel));
+    for (int64_t done = channels_; done < std::ssize(origins_); done *= 2)
       std::copy_n(origins_.begin(), done, &origins_[done]);
   }
 
@@ -126,7 +129,7 @@ class Slab {
     std::fill_n(sums, 2 * strands, 0);
     const float* terms = input_ + pixels.begin * width;
     if (layer_.channels_last) {
-      host_microkernels()->add_moments(terms, pixels.size(), width,
+      host_microkernels()->add_moments(terms, pixels.size(), width, layer_.ahead,
                                        {origins_.data(), sums, squares});
     } else {
       host_microkernels()->add_plane_moments(terms, pixels.size(), channels_, layer_.pixels,

@@ -290,8 +290,10 @@ bool record_group_norm(const Call& call) {
   const Tensor& x = call.tensor(0);
   if (!is_plain_group_norm(call)) return record_learnt_call(call, run_now);
   const c10::ScalarType dtype = x.scalar_type();
-  const bool own = dtype == c10::kFloat && uses_own_arithmetic(x.numel() >= kLargeImageNorm) &&
-                   may_use(cpu::kGroupNorm, call);
+  const bool own =
+      dtype == c10::kFloat &&
+      uses_own_arithmetic(is_large_group_norm(x.numel(), x.size(1), !x.is_contiguous())) &&
+      may_use(cpu::kGroupNorm, call);
   const Layout images{dtype, 0, Dims(x.sizes()),
                       strides_in_format(x.sizes(), x.suggest_memory_format())};
   const int64_t groups = call.args[6].toInt();
