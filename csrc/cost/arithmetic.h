@@ -74,8 +74,9 @@ constexpr int64_t kLargeForOnePass = int64_t{1} << 22;
 // From memory, group norm's blocks of moments stream more slowly than ATen's. So do they over
 // wide pixels, where ATen's kernel for channels-last is vectorised.
 constexpr bool is_large_group_norm(int64_t elements, int64_t channels, bool channels_last) {
+  constexpr int64_t kWidePixel = 64;
   return elements >= kLargeImageNorm && elements <= kLargeForOnePass &&
-         (!channels_last || channels <= 64);
+         (!channels_last || channels <= kWidePixel);
 }
 // Layer norm's gradients take two passes to ATen's one, so their terms must fit the cache.
 constexpr bool is_large_layer_norm_gradient(int64_t elements) {

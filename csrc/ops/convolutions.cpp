@@ -70,12 +70,15 @@ at::Tensor with_height(Layout layout) {
   return borrow(nullptr, (layout.highest() + 1) * layout.itemsize(), layout);
 }
 
-// Whether its result is in the format that ATen determines, and is not put together from groups.
-bool has_plain_result(at::native::ConvBackend backend, int64_t groups) {
+// Whether its result is in the format that ATen determines. The slow kernels put it together from
+// groups, which keeps their format unless a size of 1 hides that.
+bool has_plain_result(at::native::ConvBackend backend, const at::Tensor& weight,
+                      c10::IntArrayRef sizes, int64_t groups) {
   using enum at::native::ConvBackend;
-  return backend == Mkldnn || backend == MkldnnTranspose ||
-         (groups == 1 && (backend == Slow2d || backend == Slow3d || backend == SlowDilated2d ||
-                          backend == SlowTranspose2d));
+  if (backend == Mkldnn || backend == MkldnnTranspose) return true;
+  if (backend != Slow2d && backend != Slow3d)
+    return groups == 1 && (backend == SlowDilated2d || backend == SlowTranspose2d);
+  return groups == 1 || (weight.size(0) > groups && weight.size(1) > 1 && sizes.back() > 1);
 }
 
 // Eager's result. ATen checks the arguments and picks the layout.
@@ -107,7 +110,6 @@ std::optional<Layout> result_of(const Call& call, const ConvolutionShape& shape)
   } catch (const c10::Error&) {
     return std::nullopt;
   }
-  if (!has_plain_result(backend, shape.groups)) return std::nullopt;
   const auto sizes =
       shape.transposed ? at::native::conv_input_size(input.sizes(), weight.sizes(), shape.padding,
                                                      shape.output_padding, shape.stride,
@@ -115,7 +117,9 @@ std::optional<Layout> result_of(const Call& call, const ConvolutionShape& shape)
                        : at::native::conv_output_size(input.sizes(), weight.sizes(), shape.padding,
                                                       shape.stride, shape.dilation);
   const double elements = elements_of(sizes);
-  if (elements < 1 || elements >= kMostElements) return std::nullopt;
+  if (elements < 1 || elements >= kMostElements ||
+      !has_plain_result(backend, weight, sizes, shape.groups))
+    return std::nullopt;
   const auto format = at::native::_determine_backend_memory_format(input, weight, backend);
   Layout result{dtype, 0, Dims(sizes), strides_in_format(sizes, format)};
   if (flat) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "cost/fusion.h"
-#include "cpu/routines/routine.h"
 
 namespace torchy {
 namespace {
@@ -130,14 +129,13 @@ class EpilogueBuilder {
            });
   }
 
-  // The only reader of the last result, if it makes contiguous images of it. A convolution can do
+  // The only reader of the last result, if it makes contiguous images of it. The routine can do
   // that for each block, while it is in the cache.
   Node* relayout_into_planes() const {
     const Node& call = *group_.root;
     const Value& last = *group_.nodes.back()->value();
-    if (call.routine->images != Routine::Images::kChannelsLast || last.users.size() != 1 ||
-        last.nbytes != call.value()->nbytes || last.named() || demand_.wanted(last) != nullptr ||
-        (group_.nodes.size() > 1 && is_read_elsewhere(call)))
+    if (last.users.size() != 1 || last.nbytes != call.value()->nbytes || last.named() ||
+        demand_.wanted(last) != nullptr || (group_.nodes.size() > 1 && is_read_elsewhere(call)))
       return nullptr;
     Node* copy = last.users.front();
     return copy->relayout && is_available(*copy) && is_needed_in_memory(*copy->value()) &&
@@ -198,9 +196,10 @@ class EpilogueBuilder {
 
 bool moves_into_planes(const Node& call, const Node& copy) {
   const Layout& images = call.layout();
+  if (!copy.relayout || images.rank() < 3 || images.strides[1] != 1) return false;
   const Layout planes = Layout::contiguous(c10::kFloat, images.sizes);
-  if (!copy.relayout || images.dtype != c10::kFloat || images.same_elements(planes)) return false;
-  return copy.inputs.front().layout.same_elements(images) && copy.layout().same_elements(planes) &&
+  return images.dtype == c10::kFloat && !images.same_elements(planes) &&
+         copy.inputs.front().layout.same_elements(images) && copy.layout().same_elements(planes) &&
          copy.value()->nbytes == planes.nbytes();
 }
 

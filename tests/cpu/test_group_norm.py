@@ -30,17 +30,17 @@ def normalised(x, groups):
 
 @pytest.mark.parametrize("layout", [torch.clone, channels_last])
 @pytest.mark.parametrize(("sizes", "groups"), CASES)
-def test_it_agrees_with_eager(sizes, groups, layout, auto):
+def test_it_agrees_with_eager(sizes, groups, layout, jit):
     def program():
         x = layout(rand(*sizes) + 3).requires_grad_()
         result = normalised(x, groups)
         return result, torch.autograd.grad(result, x, rand(*sizes, seed=3))
 
-    assert assert_like_eager(program, auto)["rewrites"]["group_norm"] == 1
+    assert assert_like_eager(program, jit)["rewrites"]["group_norm"] == 1
 
 
 @pytest.mark.parametrize(("sizes", "groups"), [case for case in CASES if len(case[0]) > 3])
-def test_its_bits_do_not_depend_on_the_layout_or_the_threads(sizes, groups, auto):
+def test_its_bits_do_not_depend_on_the_layout_or_the_threads(sizes, groups, jit):
     x = rand(*sizes).double().mul(6).exp().float()  # Terms whose order shows in float64.
     want = normalised(x, groups)
     assert torch.equal(normalised(channels_last(x), groups), want)

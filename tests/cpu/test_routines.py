@@ -176,6 +176,17 @@ def test_bits_do_not_depend_on_threads_or_packing(name, jit):
             assert results[1:] == results[:-1]
 
 
+@pytest.mark.parametrize("sizes", [(2, 260, 1035), (2, 260, 30, 31), (2, 260, 5, 6, 7)])
+def test_one_thread_takes_a_grouped_pointwise_convolution_too(sizes, auto):
+    """ATen then has another kernel for it."""
+    image, weight = rand(*sizes), rand(64, 130, *[1] * (len(sizes) - 2))
+    results = []
+    for count in (1, 2):
+        torch.set_num_threads(count)
+        results.append(getattr(F, f"conv{len(sizes) - 2}d")(image, weight, groups=2).tolist())
+    assert results[0] == results[1]
+
+
 @pytest.mark.parametrize("name", ["product", "attention", "convolution_2d"])
 def test_the_vendors_kernels_can_be_kept(name):
     rng = random.Random(0)

@@ -87,6 +87,15 @@ def test_a_convolution_writes_the_planes_that_are_asked_for(call, chain, jit):
     assert_equal(inside, apart, exact=True)
 
 
+def test_a_norm_after_a_convolution_writes_planes_too(jit):
+    def program():
+        return F.silu(F.group_norm(F.conv2d(rand(2, 8, 30, 31), rand(24, 8, 3, 3)), 4))
+
+    assert_like_eager(program, jit)
+    assert counter("rewrites")["epilogue"] == 1
+    assert counter("kernel_launches") == 0
+
+
 def test_a_result_that_is_still_in_use_is_stored_too(jit):
     def program():
         before = rand(200, 60) @ rand(60, 100)

@@ -87,11 +87,15 @@ void filter_gradient(const Windows& unpadded, const Filters& shape, const float*
       count_slices(m * outputs <= kCachedTotals ? 1 : m, n, windows.count()), output_rows.size());
   Scratch scratch;
   float* sums = scratch.floats(slices * m * outputs);
-  for_each_slice(slices, m * outputs * windows.count(), [&](int64_t slice) {
+  const int64_t cost = m * outputs * windows.count();
+  const auto slide = [&](Range own) {
+    for (int64_t slice = own.begin; slice < own.end; ++slice) {
+      sliding_filter_gradient(windows, shape, output_rows.part(slice, slices), out_gradient,
+                              sums + slice * m * outputs);
+    }
+  };
+  const auto multiply = [&](int64_t slice) {
     const Range rows = output_rows.part(slice, slices);
-    if (suits_sliding_gradient(windows, shape))
-      return sliding_filter_gradient(windows, shape, rows, out_gradient,
-                                     sums + slice * m * outputs);
     const TapRows left(windows, shape.groups, rows);
     const float* right = out_gradient + rows.begin * windows.x.output * outputs;
     run_in_parallel({.batch = shape.groups,
@@ -104,7 +108,12 @@ void filter_gradient(const Windows& unpadded, const Filters& shape, const float*
                      .out_row_stride = outputs,
                      .out_batch_stride = n,
                      .side_by_side = true});
-  });
+  };
+  if (suits_sliding_gradient(windows, shape)) {
+    share(slices, cost, slide);
+  } else {
+    for_each_slice(slices, cost, multiply);
+  }
   if (slices > 1) {
     add_matrices(sums, slices, m, outputs, sums, {});
   }

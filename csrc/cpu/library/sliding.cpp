@@ -9,7 +9,7 @@ namespace torchy::cpu {
 namespace {
 
 constexpr int64_t kMostSlidingInputs = 16;  // Unless the outputs are few.
-constexpr int64_t kShortestSlidingRows = 9;
+constexpr int64_t kShortestSlidingRow = 9;
 constexpr int64_t kFewestBandRows = 8;  // That repay padding the rows above and below them.
 constexpr int64_t kPatchPixels = 256;   // Whose gradients are summed in registers.
 
@@ -123,7 +123,7 @@ class Slider {
   int64_t channels_;  // Of a group.
   std::vector<SlidingPass> passes_;
   // The passes that are summed in registers.
-  size_t block_ = ceil_div(kernels_.depth, kMaxSlidingTaps* channels_);
+  size_t block_ = ceil_div(kernels_.depth, channels_* kMaxSlidingTaps);
 };
 
 }  // namespace
@@ -132,7 +132,7 @@ bool suits_sliding(const Windows& windows, const Filters& filters) {
   const Axis& x = windows.x;
   const bool thin = filters.outputs / filters.groups <= host_microkernels()->lanes ||
                     (x.stride == 1 && windows.channels / filters.groups <= kMostSlidingInputs);
-  return thin && x.dilation == 1 && x.taps > x.stride && x.output >= kShortestSlidingRows;
+  return thin && x.dilation == 1 && x.taps > x.stride && x.output >= kShortestSlidingRow;
 }
 
 void convolve_sliding(const Windows& windows, const Filters& filters, const float* strips,

@@ -120,9 +120,11 @@ bool record_assignment_by_mask(const Call& call) {
   if (fits && positions.numel() == 0) return call.finish(self);
   return record_parts(call, [&](Arguments /*args*/) {
     const Tensor rows = self.flatten(0, mask.dim() - 1);
-    fits&& selects_all(positions, mask)
-        ? rows.copy_(values)
-        : rows.index_put_(c10::List<std::optional<Tensor>>({positions}), values);
+    if (fits && selects_all(positions, mask)) {
+      rows.copy_(values);
+    } else {
+      rows.index_put_(c10::List<std::optional<Tensor>>({positions}), values);
+    }
     return Results{self};
   });
 }
