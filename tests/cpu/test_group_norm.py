@@ -39,6 +39,19 @@ def test_it_agrees_with_eager(sizes, groups, layout, jit):
     assert assert_like_eager(program, jit)["rewrites"]["group_norm"] == 1
 
 
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+@pytest.mark.parametrize(("sizes", "groups"), CASES)
+def test_by_default_it_takes_all_but_wide_pixels(sizes, groups, layout, auto):
+    def program():
+        result = normalised(layout(rand(*sizes) + 3), groups)
+        result.data_ptr()  # A routine is counted when it runs.
+        return result
+
+    counts = assert_like_eager(program, auto)
+    wide = layout is channels_last and sizes[1] > 64
+    assert counts["rewrites"].get("group_norm", 0) == (0 if wide else 1)
+
+
 @pytest.mark.parametrize(("sizes", "groups"), [case for case in CASES if len(case[0]) > 3])
 def test_its_bits_do_not_depend_on_the_layout_or_the_threads(sizes, groups, jit):
     x = rand(*sizes).double().mul(6).exp().float()  # Terms whose order shows in float64.
