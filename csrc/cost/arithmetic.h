@@ -36,7 +36,7 @@ bool suits_kernel_sum(const Layout& terms, uint32_t dims);
 constexpr int64_t kLargeStatistic = 32768;
 // A norm or `nansum` has two more ops to record than a sum, and ATen's is as quick as its sum.
 constexpr bool is_large_norm(c10::ScalarType dtype, int64_t elements) {
-  return elements >= (dtype == c10::kBFloat16 ? 1 << 20 : 1 << 17);
+  return elements >= (dtype == c10::kBFloat16 ? 1 << 21 : 1 << 17);
 }
 // The moments of a float64 tensor are pooled from blocks if neither it nor a row fits the cache.
 constexpr int64_t kBlockOfMoments = 256;
@@ -46,12 +46,14 @@ constexpr int64_t kLargeDotProduct = 2097152;
 constexpr int64_t kLargeMatrixTimesVector = 262144;
 constexpr int64_t kLargeSoftmax = 65536;
 constexpr int64_t kLargeLogSoftmax = 262144;
-// ATen takes the logarithms of many rows at once. These are too long for a kernel to give each a
-// lane, and too short to hide one, until memory is what both wait for.
-constexpr bool is_large_log_softmax(int64_t elements, int64_t row) {
-  return elements >= (row > 32 && row < 128 ? 16 : 1) * kLargeLogSoftmax;
+// ATen takes the logarithms of many rows at once. Some are too long for a kernel to give each a
+// lane, and too short to hide one, until memory is what both wait for. Down long columns, ATen
+// keeps a block in the cache for all three passes.
+constexpr bool is_large_log_softmax(int64_t elements, int64_t length, bool is_last) {
+  if (length <= 32 || (is_last && length >= 128)) return elements >= kLargeLogSoftmax;
+  return elements >= (is_last ? 16 : 8) * kLargeLogSoftmax;
 }
-constexpr int64_t kLargeSoftmaxGradient = 524288;
+constexpr int64_t kLargeSoftmaxGradient = 2097152;
 // ATen takes up to ten times as long over rows that do not fill a vector.
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kLargeInShortRows = 8192;

@@ -76,7 +76,7 @@ bool is_large_layer_norm(int64_t elements, int64_t row) {
 }
 
 bool is_large_softmax_gradient(int64_t elements) {
-  return elements >= (processor.has_avx512 ? kLargeSoftmaxGradient : 8 * kLargeSoftmaxGradient);
+  return elements >= (processor.has_avx512 ? kLargeSoftmaxGradient : 2 * kLargeSoftmaxGradient);
 }
 
 // Large images cost as much to lay out anew as to multiply. With more inputs than pixels, the

@@ -7,7 +7,7 @@
 
 #include "hooks/hooks.h"
 #include "hooks/shortcuts.h"
-#include "ops/movement.h"
+#include "ops/rewrites/padding.h"
 #include "tensor/lazy_impl.h"
 
 namespace torchy::hooks {

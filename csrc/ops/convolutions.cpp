@@ -71,18 +71,21 @@ at::Tensor with_height(Layout layout) {
 }
 
 // Whether its result is in the format that ATen determines. The slow kernels put it together from
-// groups, which keeps their format unless a size of 1 hides that.
-bool has_plain_result(at::native::ConvBackend backend, const at::Tensor& weight,
-                      c10::IntArrayRef sizes, int64_t groups) {
+// groups, each in a format of its own.
+bool has_plain_result(at::native::ConvBackend backend, int64_t groups) {
   using enum at::native::ConvBackend;
-  if (backend == Mkldnn || backend == MkldnnTranspose) return true;
-  if (backend != Slow2d && backend != Slow3d)
-    return groups == 1 && (backend == SlowDilated2d || backend == SlowTranspose2d);
-  return groups == 1 || (weight.size(0) > groups && weight.size(1) > 1 && sizes.back() > 1);
+  return backend == Mkldnn || backend == MkldnnTranspose ||
+         (groups == 1 && (backend == Slow2d || backend == Slow3d || backend == SlowDilated2d ||
+                          backend == SlowTranspose2d));
 }
 
+struct Convolved {
+  Layout layout;
+  bool has_eager_strides;  // Otherwise only running the call tells them.
+};
+
 // Eager's result. ATen checks the arguments and picks the layout.
-std::optional<Layout> result_of(const Call& call, const ConvolutionShape& shape) {
+std::optional<Convolved> result_of(const Call& call, const ConvolutionShape& shape) {
   at::Tensor input = call.tensor(kInput);
   at::Tensor weight = call.tensor(kWeight);
   const auto bias = bias_of(call);
@@ -117,16 +120,14 @@ std::optional<Layout> result_of(const Call& call, const ConvolutionShape& shape)
                        : at::native::conv_output_size(input.sizes(), weight.sizes(), shape.padding,
                                                       shape.stride, shape.dilation);
   const double elements = elements_of(sizes);
-  if (elements < 1 || elements >= kMostElements ||
-      !has_plain_result(backend, weight, sizes, shape.groups))
-    return std::nullopt;
+  if (elements < 1 || elements >= kMostElements) return std::nullopt;
   const auto format = at::native::_determine_backend_memory_format(input, weight, backend);
   Layout result{dtype, 0, Dims(sizes), strides_in_format(sizes, format)};
   if (flat) {
     result.sizes.erase(result.sizes.begin() + 2);
     result.strides.erase(result.strides.begin() + 2);
   }
-  return result;
+  return Convolved{std::move(result), has_plain_result(backend, shape.groups)};
 }
 
 struct PaddedImage {
@@ -250,33 +251,53 @@ Results convolution_in_float32(Arguments args, const Layout& eager) {
   return {with_eager_strides(result.to(eager.dtype), eager.strides)};
 }
 
-bool record_convolution(const Call& call) {
-  const c10::ScalarType dtype = call.tensor(kInput).scalar_type();
-  const bool single = dtype == c10::kFloat;
-  std::optional<Layout> layout;
-  bool filters = false;
-  {
-    const Recording recording(/*allocating=*/true);
-    if (!all_readable(call)) return false;
-    const auto shape = shape_of(call);
-    layout = shape ? result_of(call, *shape) : std::nullopt;
-    filters = single && suits_filter(call);
-    if (layout) {
-      if (filters) return call.finish(append_library_call(call, *layout, &cpu::kFilter));
-      if (!(single || widens_convolution(dtype)) || !suits_routine(call, *layout)) {
-        return single && suits_filter_in_planes(call)
-                   ? call.finish(append_filter_in_planes(call, *layout))
-                   : call.finish(append_library_call(call, *layout));
-      }
-      if (single && stays_planar(call, *layout))
-        return call.finish(append_library_call(call, *layout, &cpu::kPlanarConvolution));
-      if (single) return call.finish(append_own_convolution(call, *layout, *shape));
-    }
+enum class Provider : uint8_t { kAten, kFilter, kFilterInPlanes, kRoutine, kWidenedRoutine };
+
+// It chooses bits, so it must not depend on ATen's backend, which follows the number of threads.
+Provider provider_for(const Call& call, const Layout& result) {
+  if (result.dtype != c10::kFloat) {
+    return widens_convolution(result.dtype) && suits_routine(call, result)
+               ? Provider::kWidenedRoutine
+               : Provider::kAten;
   }
-  if (!layout)
-    return filters ? record_routine_call(call, cpu::kFilter) : record_learnt_call(call, run_now);
-  return run_decomposed(call,
-                        [&](Arguments args) { return convolution_in_float32(args, *layout); });
+  if (suits_filter(call)) return Provider::kFilter;
+  if (suits_routine(call, result)) return Provider::kRoutine;
+  return suits_filter_in_planes(call) ? Provider::kFilterInPlanes : Provider::kAten;
+}
+
+bool append_convolution(const Call& call, Provider provider, const ConvolutionShape& shape,
+                        const Layout& eager) {
+  if (provider == Provider::kAten) return call.finish(append_library_call(call, eager));
+  if (provider == Provider::kFilter)
+    return call.finish(append_library_call(call, eager, &cpu::kFilter));
+  if (provider == Provider::kFilterInPlanes)
+    return call.finish(append_filter_in_planes(call, eager));
+  if (stays_planar(call, eager))
+    return call.finish(append_library_call(call, eager, &cpu::kPlanarConvolution));
+  return call.finish(append_own_convolution(call, eager, shape));
+}
+
+bool record_convolution(const Call& call) {
+  std::optional<ConvolutionShape> shape;
+  std::optional<Convolved> result;
+  Provider provider = Provider::kAten;
+  {
+    const TraceLock lock;
+    if (!all_readable(call)) return false;
+    shape = shape_of(call);
+    result = shape ? result_of(call, *shape) : std::nullopt;
+    if (result) provider = provider_for(call, result->layout);
+  }
+  if (!shape || !result || (provider == Provider::kAten && !result->has_eager_strides))
+    return record_learnt_call(call, run_now);
+  const auto eager = result->has_eager_strides ? result->layout : learnt_layout(call);
+  if (!eager) return false;
+  if (provider == Provider::kWidenedRoutine) {
+    return run_decomposed(call,
+                          [&](Arguments args) { return convolution_in_float32(args, *eager); });
+  }
+  const Recording recording(/*allocating=*/true);
+  return all_readable(call) && append_convolution(call, provider, *shape, *eager);
 }
 
 }  // namespace

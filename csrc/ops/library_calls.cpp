@@ -216,6 +216,14 @@ bool append_learnt(const Call& call, c10::ArrayRef<Layout> layouts, Method metho
   return call.finish(append_call(call, layouts, method.routine, method.images_last));
 }
 
+std::vector<Layout> remember(std::string key, const Outputs& results) {
+  auto& learnt_calls = op_tables().learnt_calls;
+  if (learnt_calls.size() >= kMaxLearntCalls) learnt_calls.clear();
+  std::vector<Layout> layouts = layouts_of(results);
+  learnt_calls.emplace(std::move(key), layouts);
+  return layouts;
+}
+
 bool record_learnt(const Call& call, const ChooseMethod& choose, Learn learn) {
   auto& learnt_calls = op_tables().learnt_calls;
   std::optional<std::string> key;
@@ -229,9 +237,7 @@ bool record_learnt(const Call& call, const ChooseMethod& choose, Learn learn) {
   Outputs results;
   const bool ran = learn({call.op, call.args, results});
   const TraceLock lock;
-  if (learnt_calls.size() >= kMaxLearntCalls) learnt_calls.clear();
-  const std::vector<Layout> layouts = layouts_of(results);
-  learnt_calls.emplace(std::move(*key), layouts);
+  const std::vector<Layout> layouts = remember(std::move(*key), results);
   const bool deferrable = !layouts.empty() && all_readable(call, Numbers::kAny);
   const Method method = deferrable ? choose(call) : Method();
   // The first call must have the bits of all the later ones.
@@ -279,12 +285,25 @@ bool record_learnt_call(const Call& call, Learn learn) {
   return record_learnt(call, through_aten, learn);
 }
 
-Handler library_call() { return if_worthwhile(learnt(through_aten)); }
-
-bool record_routine_call(const Call& call, const Routine& routine) {
-  return record_learnt(
-      call, [&](const Call& accepted) { return choose_routine(accepted, routine); }, run_now);
+std::optional<Layout> learnt_layout(const Call& call) {
+  const auto first_of = [](const std::vector<Layout>& layouts) {
+    return layouts.empty() ? std::nullopt : std::optional(layouts.front());
+  };
+  auto key = key_of(call);
+  if (!key) return std::nullopt;
+  {
+    const TraceLock lock;
+    const auto& learnt_calls = op_tables().learnt_calls;
+    if (const auto found = learnt_calls.find(*key); found != learnt_calls.end())
+      return first_of(found->second);
+  }
+  Outputs results;
+  run_now({call.op, call.args, results});
+  const TraceLock lock;
+  return first_of(remember(std::move(*key), results));
 }
+
+Handler library_call() { return if_worthwhile(learnt(through_aten)); }
 
 bool may_use(const Routine& routine, const Call& call) {
   return settings().routines && routine.supports(call.args);

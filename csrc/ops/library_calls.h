@@ -16,8 +16,8 @@ std::vector<at::Tensor> append_library_call(const Call& call, c10::ArrayRef<Layo
 using Learn = c10::function_ref<bool(const Call&)>;
 // Defers a call like one seen before. A new one is learnt first, as by running it.
 bool record_learnt_call(const Call& call, Learn learn);
-// The same, for a routine that has no handler from the table.
-bool record_routine_call(const Call& call, const Routine& routine);
+// The layout of its one result, if that can be deferred. A new call is run to find out.
+std::optional<Layout> learnt_layout(const Call& call);
 
 // For an op that ATen computes. A small call is deferred only to spare a flush.
 Handler library_call();

@@ -1,12 +1,16 @@
+// Results that are put together from copies of pieces.
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include "ops/recording.h"
 
 namespace torchy {
 
-// Slices have padded `input`, and given `padded` eager's autograd graph. If a gather is faster, it
-// takes their place in the trace.
-void gather_circular_padding(const at::Tensor& padded, const at::Tensor& input,
-                             c10::IntArrayRef pads);
+constexpr int64_t kLargestPad = 1 << 20;
+
+// The layout to build a result in: that of a temporary among its inputs, or else eager's.
+Layout layout_for(const Layout& eager, const at::Tensor& input);
+
+// Copies `piece` into `whole` at an offset, over what `base` holds.
+Value* place(Operand piece, const Layout& whole, int64_t offset, Value* base, const Op* counted_as);
 
 }  // namespace torchy

@@ -7,7 +7,6 @@
 namespace torchy::cpu {
 namespace {
 
-constexpr int64_t kLineFloats = 16;
 constexpr int64_t kMinBlockRows = 192;
 constexpr int64_t kMaxBlockRows = 384;
 constexpr int64_t kLeftBlockFloats = int64_t{96} * 1024;  // stays in the second-level cache
@@ -135,12 +134,7 @@ class Worker {
     column.row_bias = product_.row_bias != nullptr ? product_.row_bias + rows_.begin : nullptr;
     column.fetched = finish.residual != nullptr ? finish.residual + offset : nullptr;
 
-    // Tiles differ in height by at most one row, since a very low tile is slow.
-    const auto& by_height = kernels_.tiles[panel.size() - 1];
-    const int64_t tiles = ceil_div(rows_.size(), kernels_.max_rows[panel.size() - 1]);
-    const int64_t height = rows_.size() / tiles;
-    const int64_t taller = rows_.size() % tiles;
-
+    const EvenTiles tiles(rows_.size(), kernels_.max_rows[panel.size() - 1]);
     Block block = blocks_.first();
     do {
       const Block next = blocks_.after(block);
@@ -150,16 +144,14 @@ class Worker {
       column.run_length = block.run_length;
       column.is_first = block.terms.begin == 0 && !product_.accumulates;
       column.is_last = blocks_.is_last(block);
-      column.right = strips_of(panel, block.terms, tiles);
+      column.right = strips_of(panel, block.terms, tiles.count);
       if (product_.right.is_packed || right_.column_stride == 1) {
-        column.lookahead = block_lookahead(column.is_last ? next_panel : panel, next.terms, tiles);
+        column.lookahead =
+            block_lookahead(column.is_last ? next_panel : panel, next.terms, tiles.count);
       } else {
-        column.lookahead = transposed_lookahead(next_panel, block.terms, tiles);
+        column.lookahead = transposed_lookahead(next_panel, block.terms, tiles.count);
       }
-      if (taller > 0) {
-        by_height[height](column, 0, taller);
-      }
-      by_height[height - 1](column, taller * (height + 1), tiles - taller);
+      tiles.run(kernels_.tiles[panel.size() - 1], column);
       block = next;
     } while (!column.is_last);
   }

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "cpu/library/gemm.h"
-#include "cpu/library/windows.h"
+#include "cpu/library/sliding.h"
 
 namespace torchy::cpu {
 namespace {
@@ -65,9 +65,9 @@ void pack_strip(const Windows& windows, const Filters& filters, Range outputs, f
 
 void convolve_dense(const Windows& windows, const Filters& filters, float* out,
                     const Finish& finish, Packed* packed) {
-  c10::DataPtr padded;
-  if (windows.in_planes && (suits_winograd(windows, filters) || !suits_sliding(windows, filters)))
-    return convolve_dense(windows.padded_whole(padded), filters, out, finish, packed);
+  // Only bands can be read from planes.
+  TORCH_INTERNAL_ASSERT(!windows.in_planes ||
+                        (windows.taps() > 1 && !suits_winograd(windows, filters)));
   if (suits_winograd(windows, filters))
     return convolve_winograd(windows, filters, out, finish, packed);
   const int64_t groups = filters.groups;
@@ -96,6 +96,7 @@ void convolve_dense(const Windows& windows, const Filters& filters, float* out,
   const float* strips =
       find_or_fill(packed, format, groups * group_size, scratch,
                    [&](float* target) { pack_filters(windows, filters, target); });
+  c10::DataPtr padded;
   const Windows banded = windows.for_bands(padded);
   if (suits_sliding(banded, filters)) return convolve_sliding(banded, filters, strips, out, finish);
   const WindowRows left(banded, groups);

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "cpu/library/gemm.h"
-#include "cpu/library/windows.h"
+#include "cpu/library/sliding.h"
 
 namespace torchy::cpu {
 namespace {

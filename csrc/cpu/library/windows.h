@@ -114,15 +114,6 @@ bool suits_winograd(const Windows& windows, const Filters& filters);
 void convolve_winograd(const Windows& windows, const Filters& filters, float* out,
                        const Finish& finish, Packed* packed);
 
-// For windows that band() can serve, and each group's filters as packed strips.
-bool suits_sliding(const Windows& windows, const Filters& filters);
-void convolve_sliding(const Windows& windows, const Filters& filters, const float* strips,
-                      float* out, const Finish& finish);
-// What these rows of the output give the filters' gradient, by tap, channel and output.
-bool suits_sliding_gradient(const Windows& windows, const Filters& shape);
-void sliding_filter_gradient(const Windows& windows, const Filters& shape, Range rows,
-                             const float* out_gradient, float* totals);
-
 void convolve_dense(const Windows& windows, const Filters& filters, float* out,
                     const Finish& finish, Packed* packed);
 

@@ -31,6 +31,22 @@ struct Range {
 
 inline int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 
+// Register tiles whose lengths differ by at most one, since a very short one is slow.
+struct EvenTiles {
+  EvenTiles(int64_t items, int64_t longest)
+      : count(ceil_div(items, longest)), length(items / count), longer(items % count) {}
+
+  // `kernels` are by length - 1, and take the first item and a number of tiles.
+  void run(const auto& kernels, auto& operands) const {
+    if (longer > 0) kernels[length](operands, 0, longer);
+    kernels[length - 1](operands, longer * (length + 1), count - longer);
+  }
+
+  int64_t count;
+  int64_t length;
+  int64_t longer;
+};
+
 // Costs are in multiply-adds of a register tile. This many take about as long as reading one
 // float from the shared cache.
 constexpr int64_t kReadCost = 8;

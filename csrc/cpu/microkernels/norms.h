@@ -7,8 +7,6 @@
 
 namespace torchy::cpu {
 
-constexpr int64_t kLine = 16;
-
 // Moves a block's sums of distances from its centre to the origins, in float64.
 template <class Isa>
 TORCHY_INLINE void add_to_totals(typename Isa::Vector centre, typename Isa::Vector distances,
@@ -53,7 +51,7 @@ TORCHY_INLINE Vector total_of(const Vector (&sums)[4]) {
 // magnified when the sums move to the origins.
 template <class Isa, int Width>
 TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, int64_t lanes,
-                             uintptr_t fetched, MomentSums totals) {
+                             MomentSums totals) {
   const auto load = [&](int64_t row, int strip) {
     return load_lanes<Isa>(terms + row * stride + strip * Isa::kLanes, lanes);
   };
@@ -68,8 +66,6 @@ TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, i
   typename Isa::Vector offsets[Width][2] = {};
   typename Isa::Vector squares[Width][4] = {};
   deal_rows<Width>(rows, [&](int64_t row, int strip, int sum) {
-    if (fetched != 0 && strip * Isa::kLanes % kLine == 0)
-      prefetch_to_l1(fetched + (row * Width + strip) * Isa::kLanes * sizeof(float));
     const auto distance = load(row, strip) - centres[strip];
     offsets[strip][sum % 2] += distance;
     squares[strip][sum] = Isa::fma(distance, distance, squares[strip][sum]);
@@ -84,46 +80,41 @@ TORCHY_INLINE void add_block(const float* terms, int64_t stride, int64_t rows, i
 // Rows that lie far apart evict each other, so each cache line is finished at once.
 template <class Isa>
 TORCHY_INLINE void add_blocks(const float* terms, int64_t stride, int64_t rows, int64_t columns,
-                              int64_t ahead, MomentSums totals) {
+                              MomentSums totals) {
   constexpr int64_t kBlock = 32;
   for (int64_t row = 0; row < rows; row += kBlock, terms += kBlock * stride) {
     const int64_t length = std::min(rows - row, kBlock);
-    // The lines further on are fetched in the order of memory, one for each that is read.
-    const auto fetched = [&](int64_t column) {
-      return ahead > 0 ? address_of(terms, std::max(ahead, kBlock * stride) + column * length) : 0;
-    };
     int64_t at = 0;
-    if constexpr (Isa::kLanes == kLine) {
-      for (; at + 4 * kLine <= columns; at += 4 * kLine)
-        add_block<Isa, 4>(terms + at, stride, length, Isa::kLanes, fetched(at), totals.from(at));
+    if constexpr (Isa::kLanes == kLineFloats) {
+      for (; at + 4 * kLineFloats <= columns; at += 4 * kLineFloats)
+        add_block<Isa, 4>(terms + at, stride, length, Isa::kLanes, totals.from(at));
     }
-    for (; at + kLine <= columns; at += kLine)
-      add_block<Isa, kLine / Isa::kLanes>(terms + at, stride, length, Isa::kLanes, fetched(at),
-                                          totals.from(at));
+    for (; at + kLineFloats <= columns; at += kLineFloats)
+      add_block<Isa, kLineFloats / Isa::kLanes>(terms + at, stride, length, Isa::kLanes,
+                                                totals.from(at));
     for (; at < columns; at += Isa::kLanes)
-      add_block<Isa, 1>(terms + at, stride, length, columns - at, fetched(at), totals.from(at));
+      add_block<Isa, 1>(terms + at, stride, length, columns - at, totals.from(at));
   }
 }
 
 // The pixels of a row lie in different strands, so that each channel's strand is a column.
 template <class Isa>
-TORCHY_INLINE void add_pixels(const float* terms, int64_t pixels, int64_t channels, int64_t ahead,
+TORCHY_INLINE void add_pixels(const float* terms, int64_t pixels, int64_t channels,
                               MomentSums totals) {
   const int64_t length = Isa::kLanes * channels;
   const int64_t rows = pixels / Isa::kLanes;
-  add_blocks<Isa>(terms, length, rows, length, ahead, totals);
-  add_blocks<Isa>(terms + rows * length, length, 1, pixels % Isa::kLanes * channels, 0, totals);
+  add_blocks<Isa>(terms, length, rows, length, totals);
+  add_blocks<Isa>(terms + rows * length, length, 1, pixels % Isa::kLanes * channels, totals);
 }
 
 template <class Isa>
-void add_moments(const float* terms, int64_t pixels, int64_t channels, int64_t ahead,
-                 MomentSums totals) {
-  add_pixels<Isa>(terms, pixels, channels, ahead, totals);
+void add_moments(const float* terms, int64_t pixels, int64_t channels, MomentSums totals) {
+  add_pixels<Isa>(terms, pixels, channels, totals);
 }
 
 template <class Isa>
 void add_plane_moments(const float* terms, int64_t pixels, int64_t planes, int64_t stride,
-                       int64_t ahead, MomentSums totals) {
+                       MomentSums totals) {
   for (int64_t plane = 0; plane < planes; ++plane) {
     double sums[Isa::kLanes];
     double squares[Isa::kLanes];
@@ -133,7 +124,7 @@ void add_plane_moments(const float* terms, int64_t pixels, int64_t planes, int64
       Isa::store(sums + at, typename Isa::Doubles{});
       Isa::store(squares + at, typename Isa::Doubles{});
     }
-    add_pixels<Isa>(terms + plane * stride, pixels, 1, ahead, {totals.origins, sums, squares});
+    add_pixels<Isa>(terms + plane * stride, pixels, 1, {totals.origins, sums, squares});
     TORCHY_UNROLL
     for (int at = 0; at < Isa::kLanes; at += Isa::kLanes / 2) {
       Isa::store(totals.sums + at, Isa::load(totals.sums + at) + Isa::load(sums + at));

@@ -34,6 +34,12 @@ TORCHY_INLINE void slide_tiles(const SlidingRows& row, const float* first, float
   for (; tiles > 0; --tiles, first += Pixels * row.pixel_stride, out += Pixels * row.out_stride) {
     if (row.is_first)
       prefetch_tile<Isa, Pixels, 1>(out + 2 * Pixels * row.out_stride, row.out_stride);
+    for (Stream& stream : row.streams) {
+      const uintptr_t end = stream.next + Pixels * stream.bytes_per_pixel;
+      for (uintptr_t at = stream.next; at < end; at += kLineFloats * sizeof(float))
+        prefetch_to_l2(at);
+      stream.next = end;
+    }
     typename Isa::Vector sums[Pixels];
     TORCHY_UNROLL
     for (auto& sum : sums) sum = Isa::splat(0);

@@ -11,6 +11,7 @@
 
 namespace torchy::cpu {
 
+constexpr int64_t kLineFloats = 16;  // Of the cache.
 constexpr int kMaxTileRows = 8;
 constexpr int kMaxTileStrips = 4;
 constexpr int kMaxDepthwisePixels = 7;
@@ -83,6 +84,12 @@ struct SlidingPass {
   int64_t taps;
 };
 
+// Memory that is fetched into the second cache in order, so many bytes for each pixel computed.
+struct Stream {
+  uintptr_t next = 0;
+  uintptr_t bytes_per_pixel = 0;
+};
+
 // One block of a convolution's sum, for a strip of outputs along some rows of pixels.
 struct SlidingRows {
   std::span<const int64_t> row_offsets;  // of the input
@@ -98,6 +105,7 @@ struct SlidingRows {
   int64_t lanes = 0;
   bool is_first = true;  // otherwise `out` holds the sum of the earlier blocks
   const float* bias = nullptr;
+  std::span<Stream> streams{};
 };
 
 // The same pixels of a few rows, whose terms are added to the gradient of one pass's weights.
@@ -275,12 +283,10 @@ struct Microkernels {
   void (*softmax_gradient)(const float* weights, float* slopes, int64_t length, float mean,
                            float scale);
   // In channels-last, with the channels innermost in `totals` too.
-  void (*add_moments)(const float* terms, int64_t pixels, int64_t channels, int64_t ahead,
-                      MomentSums totals);
-  // Each plane's strands are summed, and then added to the same totals. It prefetches `ahead`
-  // elements on, unless that is 0.
+  void (*add_moments)(const float* terms, int64_t pixels, int64_t channels, MomentSums totals);
+  // Each plane's strands are summed, and then added to the same totals.
   void (*add_plane_moments)(const float* terms, int64_t pixels, int64_t planes, int64_t stride,
-                            int64_t ahead, MomentSums totals);
+                            MomentSums totals);
   void (*normalise_planes)(const float* values, int64_t planes, int64_t pixels, Normalisation by,
                            float* out);
   void (*normalise)(const float* values, int64_t rows, int64_t channels, Normalisation by,

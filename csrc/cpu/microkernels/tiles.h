@@ -109,7 +109,6 @@ TORCHY_INLINE void store_strip(const TileColumn& column, typename Isa::Vector (&
 
 template <class Isa, int Rows, int Width>
 TORCHY_INLINE void prefetch_tile(const float* tile, int64_t stride) {
-  constexpr int kLineFloats = 16;
   TORCHY_UNROLL
   for (int row = 0; row < Rows; ++row) {
     TORCHY_UNROLL

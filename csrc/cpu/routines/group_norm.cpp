@@ -15,9 +15,6 @@ namespace {
 
 // With fewer, adding up the strands costs more than the routine gains.
 constexpr int64_t kFewestPixels = 256;
-// From memory the terms must be prefetched, as each block is read twice before the next.
-constexpr int64_t kBeyondCache = int64_t{1} << 22;
-constexpr int64_t kAhead = 16384;
 
 // For threads to share one sample. Their number and their length grow alike.
 int64_t parts_of(int64_t pixels) {
@@ -50,7 +47,6 @@ struct Layer {
         members(channels / call.args[6].toInt()),
         epsilon(call.args[7].toDouble()),
         channels_last(call.args[0].toTensor().stride(1) == 1),
-        ahead(call.args[0].toTensor().numel() >= kBeyondCache ? kAhead : 0),
         weights(values_or(tensor_or_none(call.args[1]), channels, 1.0F)),
         biases(values_or(tensor_or_none(call.args[2]), channels, 0.0F)),
         input(floats_of(call.args[0].toTensor())),
@@ -62,7 +58,6 @@ struct Layer {
   int64_t members;
   double epsilon;
   bool channels_last;
-  int64_t ahead;
   std::vector<float> weights;
   std::vector<float> biases;
   const float* input;
@@ -129,11 +124,11 @@ class Slab {
     std::fill_n(sums, 2 * strands, 0);
     const float* terms = input_ + pixels.begin * width;
     if (layer_.channels_last) {
-      host_microkernels()->add_moments(terms, pixels.size(), width, layer_.ahead,
+      host_microkernels()->add_moments(terms, pixels.size(), width,
                                        {origins_.data(), sums, squares});
     } else {
       host_microkernels()->add_plane_moments(terms, pixels.size(), channels_, layer_.pixels,
-                                             layer_.ahead, {origins_.data(), sums, squares});
+                                             {origins_.data(), sums, squares});
     }
     for (int64_t first = 0; first < width; first += layer_.members) {
       const Range group{first, std::min(first + layer_.members, width)};

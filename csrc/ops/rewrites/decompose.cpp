@@ -124,6 +124,7 @@ void add_decompositions(Handlers& handlers) {
   add_activation_decompositions(handlers);
   add_window_decompositions(handlers);
   add_filter_decompositions(handlers);
+  add_padding_decompositions(handlers);
   add_selection_decompositions(handlers);
   add_bag_decompositions(handlers);
   add_loss_decompositions(handlers);

@@ -54,12 +54,6 @@ bool record_assignment_by_mask(const Call& call);
 // `x[mask]`: (self, indices)
 bool record_indexing_by_mask(const Call& call);
 
-enum class Edge : uint8_t { kReflect, kReplicate, kWrap };
-// The element that padding repeats at a position, which may lie outside the axis.
-int64_t source_of(int64_t position, int64_t size, Edge edge);
-// Of a tensor that is dense in this format: (self, padding)
-Results pad_by_gathers(Arguments args, Edge edge, c10::MemoryFormat format);
-
 // These take complex values too: (self, [dim, keepdim,] dtype), (self, dim, keepdim), (self, dim).
 Results mean(Arguments args);
 Results logsumexp(Arguments args);
@@ -76,6 +70,7 @@ bool hold_probabilities(const Call& call, size_t arguments);
 void add_activation_decompositions(Handlers& handlers);
 void add_window_decompositions(Handlers& handlers);
 void add_filter_decompositions(Handlers& handlers);
+void add_padding_decompositions(Handlers& handlers);
 void add_selection_decompositions(Handlers& handlers);
 void add_bag_decompositions(Handlers& handlers);
 void add_loss_decompositions(Handlers& handlers);

@@ -18,18 +18,18 @@ std::optional<Dims> flipped_padding(const Call& call) {
     return is_traceable(one) && one.scalar_type() == c10::kFloat;
   };
   const c10::List<bool> wanted = call.args[10].toBoolList();
-  if (!wanted[0] || wanted[1] || wanted[2] || !is_single(grad) || !is_single(input) ||
-      !is_single(weight) || must_match_eager_bits()) {
+  const int64_t groups = call.args[9].toInt();
+  if (!wanted[0] || wanted[1] || wanted[2] || !is_large_filter_gradient(input.numel(), groups) ||
+      !is_single(grad) || !is_single(input) || !is_single(weight) || must_match_eager_bits()) {
     return std::nullopt;
   }
   std::array<c10::IValue, 9> forward{input, weight};
   std::ranges::copy(call.args.subspan(4, 6), forward.begin() + 3);
   if (!settings().routines || !cpu::kFilter.supports(forward)) return std::nullopt;
 
-  const int64_t groups = call.args[9].toInt();
-  if (!is_large_filter_gradient(input.numel(), groups) || grad.dim() != input.dim() ||
-      grad.size(0) != input.size(0) || grad.size(1) != weight.size(0) ||
-      input.size(1) != weight.size(1) * groups || weight.size(0) % groups != 0) {
+  if (grad.dim() != input.dim() || grad.size(0) != input.size(0) ||
+      grad.size(1) != weight.size(0) || input.size(1) != weight.size(1) * groups ||
+      weight.size(0) % groups != 0) {
     return std::nullopt;
   }
   const Dims stride = call.args[4].toDimVector();

@@ -40,27 +40,28 @@ Results softmax_backward(Arguments args) {
 }
 
 template <int64_t kElements>
-bool reaches(int64_t elements, int64_t /*row*/) {
+bool reaches(int64_t elements, int64_t /*length*/, bool /*is_last*/) {
   return elements >= kElements;
 }
 
-bool repays_softmax_gradient(int64_t elements, int64_t /*row*/) {
+bool repays_softmax_gradient(int64_t elements, int64_t /*length*/, bool /*is_last*/) {
   return is_large_softmax_gradient(elements);
 }
 
-// For an op like softmax, whose dimension is argument `dim`. `row` is 0 unless that is the last.
-template <bool (*kIsLarge)(int64_t elements, int64_t row)>
+// For an op like softmax, whose dimension is argument `dim`.
+template <bool (*kIsLarge)(int64_t elements, int64_t length, bool is_last)>
 Handler along_rows(Decomposition decomposition, size_t dim) {
   const auto is_large = [=](const Call& call) {
     const Tensor& x = call.tensor(0);
+    if (!has_dim(x, call.args[dim])) return false;
     const int64_t along = call.args[dim].toInt();
-    if (x.dim() == 0 || (along != -1 && along != x.dim() - 1)) return kIsLarge(x.numel(), 0);
-    const int64_t row = x.size(-1);
-    return row < kShortRow ? x.numel() >= kLargeInShortRows : kIsLarge(x.numel(), row);
+    const bool is_last = along == -1 || along == x.dim() - 1;
+    return is_last && x.size(along) < kShortRow ? x.numel() >= kLargeInShortRows
+                                                : kIsLarge(x.numel(), x.size(along), is_last);
   };
   return decomposed(decomposition, is_large, [](const Operands& operands) {
     const c10::TensorImpl& x = *operands.tensors.front().impl;
-    return kIsLarge(x.numel(), 0) ||
+    return kIsLarge(x.numel(), 1, /*is_last=*/false) ||
            (x.numel() >= kLargeInShortRows && x.sizes().back() < kShortRow);
   });
 }
