@@ -155,6 +155,11 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "log_softmax": lambda n: (torch.log_softmax, rows(n, 100), 1),
     "log_softmax_128": lambda n: (torch.log_softmax, rows(n, 128), 1),
     "log_softmax_columns": lambda n: (torch.log_softmax, rows(n, n // 64), 0),
+    "log_softmax_classes": lambda n: (torch.log_softmax, images(n, 16, 64), 1),
+    "softmax_classes": lambda n: (torch.softmax, images(n, 24, 32), 1),
+    "softmax_gradient_classes": lambda n: softmax_gradient(
+        aten._softmax_backward_data, images(n, 16, 64)
+    ),
     "softmax_gradient": lambda n: softmax_gradient(aten._softmax_backward_data, rows(n, 100)),
     "log_softmax_gradient": lambda n: softmax_gradient(
         aten._log_softmax_backward_data, rows(n, 100)

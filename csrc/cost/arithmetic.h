@@ -44,16 +44,28 @@ bool is_long_for_moments(int64_t line, int64_t terms, bool by_rows, int64_t elem
 // BLAS starts a dot product, or a matrix's with a vector, far sooner.
 constexpr int64_t kLargeDotProduct = 2097152;
 constexpr int64_t kLargeMatrixTimesVector = 262144;
-constexpr int64_t kLargeSoftmax = 65536;
-constexpr int64_t kLargeLogSoftmax = 262144;
-// ATen takes the logarithms of many rows at once. Some are too long for a kernel to give each a
-// lane, and too short to hide one, until memory is what both wait for. Down long columns, ATen
-// keeps a block in the cache for all three passes.
-constexpr bool is_large_log_softmax(int64_t elements, int64_t length, bool is_last) {
-  if (length <= 32 || (is_last && length >= 128)) return elements >= kLargeLogSoftmax;
-  return elements >= (is_last ? 16 : 8) * kLargeLogSoftmax;
+// A softmax, or its gradient, by its elements and the dimension that it runs along.
+struct SoftmaxShape {
+  int64_t elements;
+  int64_t length;
+  bool is_last;
+
+  // So few terms are unrolled, and each lane has a line of its own.
+  constexpr bool is_short() const { return length <= 24; }
+  // A row of middling length is too long to lie in a lane, and too short to hide its fold.
+  constexpr bool is_quick_row() const { return is_last && (length <= 32 || length >= 128); }
+};
+constexpr bool is_large_softmax(SoftmaxShape shape) {
+  return shape.elements >= (shape.is_quick_row() ? 1 << 16 : 1 << 17);
 }
-constexpr int64_t kLargeSoftmaxGradient = 2097152;
+// ATen takes the logarithms of many rows at once, and keeps a block of columns in the cache.
+constexpr bool is_large_log_softmax(SoftmaxShape shape) {
+  if (shape.is_short() || shape.is_quick_row()) return shape.elements >= 1 << 18;
+  return shape.elements >= (shape.is_last ? 1 << 22 : 1 << 21);
+}
+constexpr bool is_large_log_softmax_gradient(SoftmaxShape shape) {
+  return shape.elements >= (shape.is_short() || shape.is_last ? 1 << 18 : 1 << 20);
+}
 // ATen takes up to ten times as long over rows that do not fill a vector.
 constexpr int64_t kShortRow = 16;
 constexpr int64_t kLargeInShortRows = 8192;

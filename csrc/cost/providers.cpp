@@ -75,8 +75,9 @@ bool is_large_layer_norm(int64_t elements, int64_t row) {
          (processor.has_avx512 || (row <= 128 && elements >= 8192 * row));
 }
 
-bool is_large_softmax_gradient(int64_t elements) {
-  return elements >= (processor.has_avx512 ? kLargeSoftmaxGradient : 2 * kLargeSoftmaxGradient);
+// Along longer lines both only wait for memory, and ATen's kernel waits a little less.
+bool is_large_softmax_gradient(SoftmaxShape shape) {
+  return shape.is_short() && shape.elements >= (processor.has_avx512 ? 1 << 20 : 1 << 22);
 }
 
 // Large images cost as much to lay out anew as to multiply. With more inputs than pixels, the

@@ -9,6 +9,8 @@
 // Who computes a large product, convolution or attention: one of Torchy's routines, or the vendor's
 // library through ATen. The table is fixed by CPU, dtype and shape, so that runs repeat, and names
 // Torchy only where its kernels have been measured to win.
+#include "cost/arithmetic.h"
+
 namespace torchy {
 
 struct Processor {
@@ -38,7 +40,7 @@ bool widens_convolution(c10::ScalarType dtype);
 // Whether an op on contiguous rows gains by being decomposed. ATen has fused it already, and with
 // narrower vectors a kernel only matches it on long rows.
 bool is_large_layer_norm(int64_t elements, int64_t row);
-bool is_large_softmax_gradient(int64_t elements);
+bool is_large_softmax_gradient(SoftmaxShape shape);
 
 // Whether a 1 x 1 convolution of contiguous images is done as a product of their planes.
 bool convolves_planes(int64_t batch, int64_t inputs, int64_t outputs, int64_t pixels);

@@ -39,17 +39,8 @@ Results softmax_backward(Arguments args) {
   return {contiguous(grad.sub(grad.mul(output).sum(dim, /*keepdim=*/true)).mul(output))};
 }
 
-template <int64_t kElements>
-bool reaches(int64_t elements, int64_t /*length*/, bool /*is_last*/) {
-  return elements >= kElements;
-}
-
-bool repays_softmax_gradient(int64_t elements, int64_t /*length*/, bool /*is_last*/) {
-  return is_large_softmax_gradient(elements);
-}
-
 // For an op like softmax, whose dimension is argument `dim`.
-template <bool (*kIsLarge)(int64_t elements, int64_t length, bool is_last)>
+template <bool (*kIsLarge)(SoftmaxShape)>
 Handler along_rows(Decomposition decomposition, size_t dim) {
   const auto is_large = [=](const Call& call) {
     const Tensor& x = call.tensor(0);
@@ -57,11 +48,12 @@ Handler along_rows(Decomposition decomposition, size_t dim) {
     const int64_t along = call.args[dim].toInt();
     const bool is_last = along == -1 || along == x.dim() - 1;
     return is_last && x.size(along) < kShortRow ? x.numel() >= kLargeInShortRows
-                                                : kIsLarge(x.numel(), x.size(along), is_last);
+                                                : kIsLarge({x.numel(), x.size(along), is_last});
   };
   return decomposed(decomposition, is_large, [](const Operands& operands) {
     const c10::TensorImpl& x = *operands.tensors.front().impl;
-    return kIsLarge(x.numel(), 1, /*is_last=*/false) ||
+    // No line is large sooner than a short row.
+    return kIsLarge({x.numel(), 1, /*is_last=*/true}) ||
            (x.numel() >= kLargeInShortRows && x.sizes().back() < kShortRow);
   });
 }
@@ -69,12 +61,12 @@ Handler along_rows(Decomposition decomposition, size_t dim) {
 }  // namespace
 
 void add_softmax_decompositions(Handlers& handlers) {
-  handlers["_softmax"] = along_rows<reaches<kLargeSoftmax>>(softmax<false>, 1);
+  handlers["_softmax"] = along_rows<is_large_softmax>(softmax<false>, 1);
   handlers["_log_softmax"] = along_rows<is_large_log_softmax>(softmax<true>, 1);
   handlers["_softmax_backward_data"] =
-      along_rows<repays_softmax_gradient>(softmax_backward<false>, 2);
+      along_rows<is_large_softmax_gradient>(softmax_backward<false>, 2);
   handlers["_log_softmax_backward_data"] =
-      along_rows<reaches<kLargeLogSoftmax>>(softmax_backward<true>, 2);
+      along_rows<is_large_log_softmax_gradient>(softmax_backward<true>, 2);
 }
 
 }  // namespace torchy
