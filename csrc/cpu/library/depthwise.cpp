@@ -10,6 +10,8 @@ namespace {
 
 // So little arithmetic hides no trip beyond the first cache.
 constexpr int64_t kDepthwiseBlock = 2048;
+// Pixels. With fewer, each plane would be written a cache line at a time.
+constexpr int64_t kPlaneBlock = 128;
 
 // Where the first of these taps lies in the image; anywhere valid if there is none.
 int64_t position_of(const Axis& axis, int64_t output, Range taps) {
@@ -150,6 +152,8 @@ void convolve_depthwise(const Windows& windows, const Filters& filters, float* o
   const Microkernels& kernels = *host_microkernels();
   const std::vector<Stretch> stretches = cut_row(x);
   const int64_t cost = windows.count() * channels * (2 * windows.taps() + kReadCost);
+  const int64_t block = std::max<int64_t>(ceil_div(kDepthwiseBlock, channels),
+                                          finish.planes.to != nullptr ? kPlaneBlock : 0);
   const int64_t per_row = std::ssize(stretches);
   share(windows.rows() * per_row, cost, [&](Range tasks) {
     DepthwiseSpan span{};
@@ -163,6 +167,18 @@ void convolve_depthwise(const Windows& windows, const Filters& filters, float* o
     const int64_t first_pixel =
         tasks.begin / per_row * x.output + stretches[tasks.begin % per_row].pixels.begin;
     Range unfinished{first_pixel, first_pixel};
+    Scratch own_scratch;
+    float* sums = finish.only_fills_planes()
+                      ? own_scratch.floats((block + kMaxDepthwisePixels) * channels)
+                      : nullptr;
+    const auto complete = [&] {
+      if (sums != nullptr) {
+        finish.planes.fill(sums, unfinished, {0, channels});
+      } else {
+        finish.complete(unfinished, {0, channels});
+      }
+      unfinished.begin = unfinished.end;
+    };
     for (int64_t row = tasks.begin / per_row; row * per_row < tasks.end; ++row) {
       const Range tap_rows = y.taps_within(row % y.output, {0, y.input});
       const int64_t input_row = row / y.output * y.input + position_of(y, row % y.output, tap_rows);
@@ -173,15 +189,14 @@ void convolve_depthwise(const Windows& windows, const Filters& filters, float* o
         span.input = windows.data + input_pixel * channels;
         span.weight = weights + (tap_rows.begin * x.taps + taps.begin) * tap_stride;
         span.tap_columns = taps.size();
-        span.out = out + unfinished.end * channels;
+        span.out =
+            sums != nullptr ? sums + unfinished.size() * channels : out + unfinished.end * channels;
         kernels.depthwise[pixels.size() - 1](span);
         unfinished.end += pixels.size();
-        if (unfinished.size() * channels < kDepthwiseBlock) continue;
-        finish.complete(unfinished, {0, channels});
-        unfinished.begin = unfinished.end;
+        if (unfinished.size() >= block) complete();
       }
     }
-    finish.complete(unfinished, {0, channels});
+    if (unfinished.size() > 0) complete();
   });
 }
 

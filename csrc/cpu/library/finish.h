@@ -28,6 +28,8 @@ struct Finish {
   const float* result = nullptr;     // from here.
 
   const float* bias_at(int64_t column) const { return bias != nullptr ? bias + column : nullptr; }
+  // Then nothing else reads the sums, and they need not leave the cache.
+  bool only_fills_planes() const { return planes.to != nullptr && epilogue == nullptr; }
   void complete(Range rows, Range columns) const {
     if (rows.size() <= 0) return;
     if (epilogue != nullptr) epilogue->run_block(rows, columns);

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int64_t kMostSlidingInputs = 16;  // Unless the outputs are few.
 constexpr int64_t kShortestSlidingRow = 9;
+constexpr int64_t kBandInputs = 65536;  // That stay in the cache.
 constexpr int64_t kShortPlane = 4096;
 constexpr int64_t kBeyondSecondCache = 1 << 20;
 
@@ -26,8 +27,9 @@ class Slider {
         passes_(passes_over(windows, channels_ * kernels_.lanes)) {}
 
   void run(Range pixels) {
+    const int64_t inputs = windows_.channels * windows_.y.stride * windows_.x.stride;
     const int64_t most =
-        std::max(Finish::kBlock / filters_.outputs,
+        std::max(std::min(Finish::kBlock / filters_.outputs, kBandInputs / inputs),
                  windows_.is_copied() ? kFewestBandRows * windows_.x.output : kMaxSlidingPixels);
     const int64_t bands = ceil_div(pixels.size(), most);
     Scratch padded;
@@ -36,8 +38,7 @@ class Slider {
     for (int64_t index = 0; index < bands; ++index) {
       const Range band = pixels.part(index, bands);
       fetch_after(band);
-      if (finish_.planes.to != nullptr && finish_.epilogue == nullptr) {
-        // Nothing else reads the sums, so they need not leave the cache.
+      if (finish_.only_fills_planes()) {
         float* out = sums.floats(most * filters_.outputs);
         run_band(band, padded, offsets, out);
         finish_.planes.fill(out, band, {0, filters_.outputs});
@@ -56,9 +57,12 @@ class Slider {
         windows_.z.input * windows_.y.input * windows_.x.input * windows_.channels;
     if (pixels > kShortPlane || windows_.images * inputs < kBeyondSecondCache) return;
     const int64_t first = std::max(band.end, band.begin + pixels);
+    // The tiles go over each pixel once for each strip.
+    const int64_t strips =
+        filters_.groups * ceil_div(filters_.outputs / filters_.groups, kernels_.lanes);
     const auto add = [&](const float* images, int64_t image_size) {
       streams_.push_back({address_of(images, first * image_size / pixels),
-                          ceil_div(image_size, pixels) * sizeof(float) / visits_});
+                          ceil_div(image_size, pixels) * sizeof(float) / strips});
     };
     streams_.clear();
     if (windows_.in_planes) add(windows_.data, inputs);
@@ -84,26 +88,25 @@ class Slider {
   void run_rows(const float* input, std::span<const int64_t> offsets, int64_t pixels, float* out) {
     const EvenTiles tiles(pixels, kernels_.max_sliding_pixels);
     const int64_t per_group = filters_.outputs / filters_.groups;
-    SlidingRows row{.row_offsets = offsets,
-                    .pixels = pixels,
-                    .channels = channels_,
-                    .pixel_stride = windows_.x.stride * windows_.channels,
-                    .tap_stride = windows_.x.stride * channels_ * kernels_.lanes,
-                    .out_stride = filters_.outputs,
-                    .input = input,
-                    .weights = strips_,
-                    .streams = streams_};
+    SlidingRows row{
+        .row_offsets = offsets,
+        .pixels = pixels,
+        .channels = channels_,
+        .pixel_stride = windows_.x.stride * windows_.channels,
+        .tap_stride = windows_.x.stride * channels_ * kernels_.lanes,
+        .out_stride = filters_.outputs,
+        .input = input,
+        .weights = strips_,
+        .passes = passes_,
+        .block = static_cast<size_t>(ceil_div(kernels_.depth, channels_ * kMaxSlidingTaps)),
+        .streams = streams_};
     for (int64_t group = 0; group < filters_.groups; ++group, row.input += channels_) {
       for (int64_t first = 0; first < per_group; first += kernels_.lanes) {
         const int64_t output = group * per_group + first;
         row.out = out + output;
         row.lanes = std::min<int64_t>(kernels_.lanes, per_group - first);
-        for (size_t pass = 0; pass < passes_.size(); pass += block_) {
-          row.passes = std::span(passes_).subspan(pass, std::min(block_, passes_.size() - pass));
-          row.is_first = pass == 0;
-          row.bias = pass + block_ >= passes_.size() ? finish_.bias_at(output) : nullptr;
-          tiles.run(kernels_.sliding, row);
-        }
+        row.bias = finish_.bias_at(output);
+        tiles.run(kernels_.sliding, row);
         row.weights += windows_.taps() * channels_ * kernels_.lanes;
       }
     }
@@ -117,11 +120,6 @@ class Slider {
   const Finish& finish_;
   int64_t channels_;  // Of a group.
   std::vector<SlidingPass> passes_;
-  // The passes that are summed in registers.
-  size_t block_ = ceil_div(kernels_.depth, channels_* kMaxSlidingTaps);
-  // How often the tiles go over each pixel.
-  int64_t visits_ = filters_.groups * ceil_div(filters_.outputs / filters_.groups, kernels_.lanes) *
-                    ceil_div(passes_.size(), block_);
   c10::SmallVector<Stream, 2> streams_;
 };
 
@@ -148,7 +146,10 @@ bool suits_sliding(const Windows& windows, const Filters& filters) {
   const Axis& x = windows.x;
   const bool thin = filters.outputs / filters.groups <= host_microkernels()->lanes ||
                     (x.stride == 1 && windows.channels / filters.groups <= kMostSlidingInputs);
-  return thin && x.dilation == 1 && x.taps > x.stride && x.output >= kShortestSlidingRow;
+  // A tile's inputs would fall into too few sets of the first cache.
+  const bool conflicts = x.stride * windows.channels % 512 == 0;
+  return thin && !conflicts && x.dilation == 1 && x.taps > x.stride &&
+         x.output >= kShortestSlidingRow;
 }
 
 void convolve_sliding(const Windows& windows, const Filters& filters, const float* strips,

@@ -29,11 +29,28 @@ TORCHY_INLINE void add_pass(const SlidingRows& row, const float* input, const fl
 }
 
 template <class Isa, int Pixels>
+TORCHY_INLINE void sum_passes(const SlidingRows& row, std::span<const SlidingPass> passes,
+                              const float* first, typename Isa::Vector (&sums)[Pixels]) {
+  TORCHY_UNROLL
+  for (auto& sum : sums) sum = Isa::splat(0);
+  for (const SlidingPass& pass : passes) {
+    const float* input = first + pass.input;
+    const float* weights = row.weights + pass.weights;
+    if (pass.taps == 3) {
+      add_pass<Isa, 3>(row, input, weights, sums);
+    } else if (pass.taps == 2) {
+      add_pass<Isa, 2>(row, input, weights, sums);
+    } else {
+      add_pass<Isa, 1>(row, input, weights, sums);
+    }
+  }
+}
+
+template <class Isa, int Pixels>
 TORCHY_INLINE void slide_tiles(const SlidingRows& row, const float* first, float* out,
                                int64_t tiles) {
   for (; tiles > 0; --tiles, first += Pixels * row.pixel_stride, out += Pixels * row.out_stride) {
-    if (row.is_first)
-      prefetch_tile<Isa, Pixels, 1>(out + 2 * Pixels * row.out_stride, row.out_stride);
+    prefetch_tile<Isa, Pixels, 1>(out + 2 * Pixels * row.out_stride, row.out_stride);
     for (Stream& stream : row.streams) {
       const uintptr_t end = stream.next + Pixels * stream.bytes_per_pixel;
       for (uintptr_t at = stream.next; at < end; at += kLineFloats * sizeof(float))
@@ -41,23 +58,18 @@ TORCHY_INLINE void slide_tiles(const SlidingRows& row, const float* first, float
       stream.next = end;
     }
     typename Isa::Vector sums[Pixels];
-    TORCHY_UNROLL
-    for (auto& sum : sums) sum = Isa::splat(0);
-    for (const SlidingPass& pass : row.passes) {
-      const float* input = first + pass.input;
-      const float* weights = row.weights + pass.weights;
-      if (pass.taps == 3) {
-        add_pass<Isa, 3>(row, input, weights, sums);
-      } else if (pass.taps == 2) {
-        add_pass<Isa, 2>(row, input, weights, sums);
-      } else {
-        add_pass<Isa, 1>(row, input, weights, sums);
+    alignas(64) float earlier[Pixels][Isa::kLanes];
+    for (size_t done = 0;;) {
+      const size_t block = std::min(row.block, row.passes.size() - done);
+      sum_passes<Isa>(row, row.passes.subspan(done, block), first, sums);
+      if (done > 0) {
+        TORCHY_UNROLL
+        for (int pixel = 0; pixel < Pixels; ++pixel) sums[pixel] += Isa::load(earlier[pixel]);
       }
-    }
-    if (!row.is_first) {
+      done += block;
+      if (done == row.passes.size()) break;
       TORCHY_UNROLL
-      for (int pixel = 0; pixel < Pixels; ++pixel)
-        sums[pixel] += load_lanes<Isa>(out + pixel * row.out_stride, row.lanes);
+      for (int pixel = 0; pixel < Pixels; ++pixel) Isa::store(earlier[pixel], sums[pixel]);
     }
     add_to_rows<Isa>(sums, row.bias, 0, row.lanes);
     store_rows<Isa>(out, sums, row.out_stride, row.lanes);

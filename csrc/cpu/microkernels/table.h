@@ -90,7 +90,7 @@ struct Stream {
   uintptr_t bytes_per_pixel = 0;
 };
 
-// One block of a convolution's sum, for a strip of outputs along some rows of pixels.
+// A convolution, for a strip of outputs along some rows of pixels.
 struct SlidingRows {
   std::span<const int64_t> row_offsets;  // of the input
   int64_t pixels;                        // of each
@@ -100,12 +100,12 @@ struct SlidingRows {
   int64_t out_stride;
   const float* input;
   const float* weights;  // by tap, channel and lane
-  std::span<const SlidingPass> passes{};
+  std::span<const SlidingPass> passes;
+  size_t block;  // So many passes are summed apart, which rounds less.
+  std::span<Stream> streams;
   float* out = nullptr;
   int64_t lanes = 0;
-  bool is_first = true;  // otherwise `out` holds the sum of the earlier blocks
   const float* bias = nullptr;
-  std::span<Stream> streams{};
 };
 
 // The same pixels of a few rows, whose terms are added to the gradient of one pass's weights.

@@ -73,21 +73,25 @@ struct ScanLines {
     values[place] = state.value();
   }
 
-  // Their states stay in registers.
-  template <class State, int kLines>
-  void scan_rows(int64_t first) const {
-    std::array<State, kLines> states{};
-    for (int64_t step = 0; step < length; ++step) {
+  // A few at a time, whose states stay in registers.
+  template <class State, int kLines = 4>
+  void scan_lines(int64_t first, int64_t count) const {
+    for (; count >= kLines; count -= kLines, first += kLines * line_stride) {
+      std::array<State, kLines> states{};
+      for (int64_t step = 0; step < length; ++step) {
 #pragma GCC unroll 4
-      for (int line = 0; line < kLines; ++line)
-        advance(states[line], step, first + line * line_stride + step);
+        for (int line = 0; line < kLines; ++line)
+          advance(states[line], step, first + line * line_stride + step * step_stride);
+      }
     }
+    if constexpr (kLines > 1) scan_lines<State, kLines - 1>(first, count);
   }
 
   template <class State>
   void scan_columns(int64_t first, std::span<State> states) const {
     std::ranges::fill(states, State());
     for (int64_t step = 0; step < length; ++step, first += step_stride) {
+#pragma GCC ivdep
       for (int64_t line = 0; line < std::ssize(states); ++line)
         advance(states[line], step, first + line);
     }
@@ -109,23 +113,28 @@ void scan_as(const Routine::Call& call) {
                             length,
                             inner,
                             inner == 1 ? length : 1};
-  constexpr int kRows = 4;
-  constexpr int64_t kColumns = 512;
-  share(outer * inner, input.numel() * kCost * kReadCost, [&](Range tasks) {
-    const ScanLines<T> lines = shared;  // Stores cannot alias a local copy.
-    int64_t line = tasks.begin;
-    if (inner == 1) {
-      for (; line + kRows <= tasks.end; line += kRows)
-        lines.template scan_rows<State, kRows>(line * length);
-      for (; line < tasks.end; ++line) lines.template scan_rows<State, 1>(line * length);
-      return;
-    }
+  const int64_t cost = input.numel() * kCost * kReadCost;
+  if (inner == 1) {
+    return share(outer, cost, [&](Range rows) {
+      const ScanLines<T> lines = shared;  // Stores cannot alias a local copy.
+      lines.template scan_lines<State>(rows.begin * length, rows.size());
+    });
+  }
+  // Threads that took narrower strips would write to the same pages, and fetch each other's lines.
+  constexpr int64_t kColumns = 4096 / kCost;
+  constexpr int64_t kFewColumns = 8;
+  const int64_t strips = ceil_div(inner, kColumns);
+  share(outer * strips, cost, [&](Range tasks) {
+    const ScanLines<T> lines = shared;
     std::vector<State> states(std::min(kColumns, inner));
-    while (line < tasks.end) {
-      const int64_t count = std::min({kColumns, tasks.end - line, inner - line % inner});
-      lines.scan_columns(line / inner * length * inner + line % inner,
-                         std::span(states).first(count));
-      line += count;
+    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      const Range columns = Range{0, inner}.part(task % strips, strips);
+      const int64_t first = task / strips * length * inner + columns.begin;
+      if (inner < kFewColumns) {
+        lines.template scan_lines<State>(first, inner);
+      } else {
+        lines.scan_columns(first, std::span(states).first(columns.size()));
+      }
     }
   });
 }
