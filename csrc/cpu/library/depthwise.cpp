@@ -18,23 +18,36 @@ int64_t position_of(const Axis& axis, int64_t output, Range taps) {
   return taps.size() > 0 ? output * axis.stride - axis.padding + taps.begin * axis.dilation : 0;
 }
 
+// Pixels of a row of the output that one call of the kernel computes.
 struct Stretch {
   Range pixels;
-  Range taps;
+  Range taps;                   // That any of them has inside the image.
+  std::vector<uint8_t> inside;  // Which have each, unless all have all.
 };
 
-// Cuts a row of the output into stretches that one call of the kernel can compute.
-std::vector<Stretch> cut_row(const Axis& axis) {
-  std::vector<Stretch> stretches;
-  for (int64_t pixel = 0; pixel < axis.output; ++pixel) {
-    const Range taps = axis.taps_within(pixel, {0, axis.input});
-    if (!stretches.empty() && stretches.back().taps == taps &&
-        stretches.back().pixels.size() < kMaxDepthwisePixels) {
-      ++stretches.back().pixels.end;
-    } else {
-      stretches.push_back({{pixel, pixel + 1}, taps});
-    }
+Stretch stretch_of(const Axis& axis, Range pixels) {
+  const auto taps_of = [&](int64_t pixel) { return axis.taps_within(pixel, {0, axis.input}); };
+  Stretch stretch{pixels, taps_of(pixels.begin), {}};
+  if (stretch.taps == Range{0, axis.taps} && taps_of(pixels.end - 1) == stretch.taps)
+    return stretch;
+  std::vector<uint8_t> inside(axis.taps);
+  for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+    const Range taps = taps_of(pixel);
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap)
+      inside[tap] |= 1U << (pixel - pixels.begin);
   }
+  Range& taps = stretch.taps = {0, axis.taps};
+  while (taps.size() > 0 && inside[taps.end - 1] == 0) --taps.end;
+  while (taps.size() > 0 && inside[taps.begin] == 0) ++taps.begin;
+  stretch.inside.assign(inside.begin() + taps.begin, inside.begin() + taps.end);
+  return stretch;
+}
+
+// They are even, since a very short one waits for its own sums.
+std::vector<Stretch> cut_row(const Axis& axis) {
+  std::vector<Stretch> stretches(ceil_div(axis.output, kMaxDepthwisePixels));
+  for (int64_t index = 0; index < std::ssize(stretches); ++index)
+    stretches[index] = stretch_of(axis, Range{0, axis.output}.part(index, std::ssize(stretches)));
   return stretches;
 }
 
@@ -157,6 +170,7 @@ void convolve_depthwise(const Windows& windows, const Filters& filters, float* o
   const int64_t per_row = std::ssize(stretches);
   share(windows.rows() * per_row, cost, [&](Range tasks) {
     DepthwiseSpan span{};
+    span.images = windows.data;
     span.bias = finish.bias;
     span.channels = channels;
     span.input_pixel_stride = x.stride * channels;
@@ -184,9 +198,11 @@ void convolve_depthwise(const Windows& windows, const Filters& filters, float* o
       const int64_t input_row = row / y.output * y.input + position_of(y, row % y.output, tap_rows);
       span.tap_rows = tap_rows.size();
       const Range own = tasks.within(row * per_row, per_row);
-      for (const auto& [pixels, taps] : std::span(stretches).subspan(own.begin, own.size())) {
+      for (const auto& [pixels, taps, inside] :
+           std::span(stretches).subspan(own.begin, own.size())) {
         const int64_t input_pixel = input_row * x.input + position_of(x, pixels.begin, taps);
-        span.input = windows.data + input_pixel * channels;
+        span.input = input_pixel * channels;
+        span.inside = inside.empty() ? nullptr : inside.data();
         span.weight = weights + (tap_rows.begin * x.taps + taps.begin) * tap_stride;
         span.tap_columns = taps.size();
         span.out =

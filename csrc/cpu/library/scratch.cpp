@@ -1,5 +1,7 @@
 #include "cpu/library/scratch.h"
 
+#include <c10/core/CPUAllocator.h>
+
 #include <algorithm>
 #include <array>
 #include <new>
@@ -17,7 +19,7 @@ thread_local std::array<Scratch::Buffer, 8> spares;
 }  // namespace
 
 Scratch::~Scratch() {
-  if (buffer_.count == 0 || buffer_.count > kMaxKeptFloats) {
+  if (buffer_.count == 0) {
     return;
   }
   Buffer& smallest = *std::ranges::min_element(spares, {}, &Buffer::count);
@@ -29,6 +31,13 @@ Scratch::~Scratch() {
 float* Scratch::floats(int64_t count) {
   if (count <= buffer_.count) {
     return buffer_.data.get();
+  }
+  if (count > kMaxKeptFloats) {
+    if (count > large_count_) {
+      large_ = c10::GetCPUAllocator()->allocate(count * sizeof(float));
+      large_count_ = count;
+    }
+    return static_cast<float*>(large_.get());
   }
   Buffer* best = nullptr;
   for (Buffer& spare : spares) {

@@ -1,14 +1,16 @@
 // Temporary memory for the kernels.
 #pragma once
 
+#include <c10/core/Allocator.h>
+
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
 
 namespace torchy::cpu {
 
-// Aligned, uninitialised floats. Each thread keeps a few small buffers between calls, because
-// fresh memory costs page faults.
+// Aligned, uninitialised floats. Fresh memory costs page faults, so each thread keeps a few small
+// buffers between calls, and large ones come from the pool.
 class Scratch {
  public:
   struct Free {
@@ -29,6 +31,8 @@ class Scratch {
 
  private:
   Buffer buffer_;
+  c10::DataPtr large_;
+  int64_t large_count_ = 0;
 };
 
 }  // namespace torchy::cpu

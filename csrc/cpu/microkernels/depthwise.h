@@ -5,7 +5,7 @@
 
 namespace torchy::cpu {
 
-template <class Isa, int Pixels>
+template <class Isa, int Pixels, bool AtEdge>
 TORCHY_INLINE void depthwise_channels(const DepthwiseSpan& span, int64_t channel, int64_t lanes) {
   typename Isa::Vector sums[Pixels];
   TORCHY_UNROLL
@@ -13,16 +13,20 @@ TORCHY_INLINE void depthwise_channels(const DepthwiseSpan& span, int64_t channel
     sum = Isa::splat(0);
   }
   for (int64_t row = 0; row < span.tap_rows; ++row) {
-    const float* input = span.input + row * span.input_tap_row_stride + channel;
+    uintptr_t input =
+        address_of(span.images, span.input + row * span.input_tap_row_stride + channel);
     const float* weight = span.weight + row * span.weight_tap_row_stride + channel;
     for (int64_t column = 0; column < span.tap_columns; ++column) {
       const auto factor = load_lanes<Isa>(weight, lanes);
+      const unsigned inside = AtEdge ? span.inside[column] : ~0U;
       TORCHY_UNROLL
       for (int pixel = 0; pixel < Pixels; ++pixel) {
-        const auto term = load_lanes<Isa>(input + pixel * span.input_pixel_stride, lanes);
+        if (((inside >> pixel) & 1U) == 0) continue;
+        const uintptr_t at = input + pixel * span.input_pixel_stride * sizeof(float);
+        const auto term = load_lanes<Isa>(reinterpret_cast<const float*>(at), lanes);
         sums[pixel] = Isa::fma(term, factor, sums[pixel]);
       }
-      input += span.input_tap_column_stride;
+      input += span.input_tap_column_stride * sizeof(float);
       weight += span.weight_tap_column_stride;
     }
   }
@@ -30,16 +34,22 @@ TORCHY_INLINE void depthwise_channels(const DepthwiseSpan& span, int64_t channel
   store_rows<Isa>(span.out + channel, sums, span.channels, lanes);
 }
 
+template <class Isa, int Pixels, bool AtEdge>
+TORCHY_INLINE void depthwise_pixels(const DepthwiseSpan& span) {
+  int64_t channel = 0;
+  for (; channel + Isa::kLanes <= span.channels; channel += Isa::kLanes) {
+    depthwise_channels<Isa, Pixels, AtEdge>(span, channel, Isa::kLanes);
+  }
+  if (channel < span.channels) {
+    depthwise_channels<Isa, Pixels, AtEdge>(span, channel, span.channels - channel);
+  }
+}
+
 template <class Isa, int Pixels>
 void depthwise(const DepthwiseSpan& shared_span) {
   const DepthwiseSpan span = shared_span;  // Stores cannot alias a local copy.
-  int64_t channel = 0;
-  for (; channel + Isa::kLanes <= span.channels; channel += Isa::kLanes) {
-    depthwise_channels<Isa, Pixels>(span, channel, Isa::kLanes);
-  }
-  if (channel < span.channels) {
-    depthwise_channels<Isa, Pixels>(span, channel, span.channels - channel);
-  }
+  if (span.inside != nullptr) return depthwise_pixels<Isa, Pixels, true>(span);
+  depthwise_pixels<Isa, Pixels, false>(span);
 }
 
 template <class Isa>

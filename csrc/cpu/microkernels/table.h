@@ -122,10 +122,12 @@ struct SlidingPatch {
   float* totals = nullptr;  // by tap, channel and output
 };
 
-// Neighbouring output pixels whose windows have the same taps inside the image.
+// Neighbouring output pixels, and the taps that any of their windows has inside the image.
 struct DepthwiseSpan {
-  const float* input;   // the first such tap of the first pixel
-  const float* weight;  // that tap's weights; a tap's channels are contiguous
+  const float* images;
+  int64_t input;          // the first such tap of the first pixel, which may lie outside
+  const uint8_t* inside;  // by column of taps, a bit for each pixel; null if all are set
+  const float* weight;    // that tap's weights; a tap's channels are contiguous
   float* out;
   int64_t channels;
   int64_t tap_rows;

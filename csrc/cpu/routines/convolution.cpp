@@ -47,7 +47,7 @@ class ConvolutionShape {
   bool pads_from_planes(const at::Tensor& images) const {
     return !transposed && groups_ == 1 && weight_.size(1) >= kChannelsToFillLanes / 2 &&
            std::min(weight_.size(0), weight_.size(1)) <= kChannelsToFillLanes &&
-           weight_.size(-1) > 1 && setting(settings_[0], weight_.dim() - 3) == 1 &&
+           weight_.size(-1) > 1 && setting(settings_[0], weight_.dim() - 3) <= 2 &&
            images.size(-1) >= kShortestRowFromPlanes;
   }
 
