@@ -144,6 +144,13 @@ constexpr bool is_large_convolution(int64_t results, int64_t terms, int64_t taps
   return results * terms >= int64_t{1} << 16 && (taps > 1 || wide);
 }
 
+// oneDNN skips the taps that meet padding, which a product multiplies by zeros. Over many small
+// images, that outweighs what it takes to start.
+constexpr bool is_mostly_padding(double share, int64_t windows, int64_t multiplications) {
+  return share >= 0.15 &&
+         (windows >= 16384 || (share >= 0.25 && windows >= 512 && multiplications >= 1 << 27));
+}
+
 // Where a filter's terms do not fill the lanes, only its own gradient over a batch repays them.
 constexpr bool suits_convolution_gradient(int64_t batch, int64_t inputs, int64_t terms,
                                           bool for_input) {

@@ -3,6 +3,7 @@
 
 #include "cost/arithmetic.h"
 #include "cost/providers.h"
+#include "cpu/library/windows.h"
 #include "cpu/routines/table.h"
 #include "ops/capture.h"
 #include "ops/library_calls.h"
@@ -221,15 +222,45 @@ at::Tensor append_filter_in_planes(const Call& call, const Layout& eager) {
                             Layout::contiguous(eager.dtype, eager.sizes), eager);
 }
 
-bool suits_routine(const Call& call, const Layout& result) {
+// The share of all the windows' taps that fall outside the image.
+double share_of_padding(const Call& call, const ConvolutionShape& shape, const Layout& result) {
+  double inside = 1;
+  for (int back = 1; back <= result.rank() - 2; ++back) {
+    const size_t at = shape.stride.size() - back;
+    const cpu::Axis axis{call.tensor(kInput).size(-back),
+                         result.sizes[result.rank() - back],
+                         call.tensor(kWeight).size(-back),
+                         shape.stride[at],
+                         shape.padding[at],
+                         shape.dilation[at]};
+    inside *= axis.share_inside();
+  }
+  return 1 - inside;
+}
+
+bool loses_to_padding(const Call& call, const ConvolutionShape& shape, const Layout& result) {
+  const at::Tensor& weight = call.tensor(kWeight);
+  const int64_t windows = result.numel() / result.sizes[1];
+  const auto is_plain = [](int64_t step) { return step == 1; };
+  const bool by_winograd =
+      weight.sizes().slice(2).equals({3, 3}) && shape.groups == 1 &&
+      std::min(weight.size(0), weight.size(1)) >= cpu::kFewestWinogradChannels &&
+      std::ranges::all_of(shape.stride, is_plain) && std::ranges::all_of(shape.dilation, is_plain);
+  return !shape.transposed && result.rank() == 4 && !by_winograd &&
+         (shape.groups == 1 || weight.size(1) > 1) &&
+         is_mostly_padding(share_of_padding(call, shape, result), windows,
+                           windows * weight.numel());
+}
+
+bool suits_routine(const Call& call, const ConvolutionShape& shape, const Layout& result) {
   const at::Tensor& weight = call.tensor(kWeight);
   const int64_t taps = weight.numel() / weight.size(0) / weight.size(1);
   // Each element of a transposed convolution's input meets one filter.
-  const int64_t filtered =
-      call.args[kTransposed].toBool() ? call.tensor(kInput).numel() : result.numel();
+  const int64_t filtered = shape.transposed ? call.tensor(kInput).numel() : result.numel();
   return may_use(cpu::kConvolution, call) &&
          uses_own_arithmetic(is_large_convolution(filtered, weight.size(1) * taps, taps,
-                                                  call.tensor(kInput).size(1), result.sizes[1]));
+                                                  call.tensor(kInput).size(1), result.sizes[1]) &&
+                             !loses_to_padding(call, shape, result));
 }
 
 // Whether a 1 x 1 convolution can skip both changes of layout, and should.
@@ -254,14 +285,14 @@ Results convolution_in_float32(Arguments args, const Layout& eager) {
 enum class Provider : uint8_t { kAten, kFilter, kFilterInPlanes, kRoutine, kWidenedRoutine };
 
 // It chooses bits, so it must not depend on ATen's backend, which follows the number of threads.
-Provider provider_for(const Call& call, const Layout& result) {
+Provider provider_for(const Call& call, const ConvolutionShape& shape, const Layout& result) {
   if (result.dtype != c10::kFloat) {
-    return widens_convolution(result.dtype) && suits_routine(call, result)
+    return widens_convolution(result.dtype) && suits_routine(call, shape, result)
                ? Provider::kWidenedRoutine
                : Provider::kAten;
   }
   if (suits_filter(call)) return Provider::kFilter;
-  if (suits_routine(call, result)) return Provider::kRoutine;
+  if (suits_routine(call, shape, result)) return Provider::kRoutine;
   return suits_filter_in_planes(call) ? Provider::kFilterInPlanes : Provider::kAten;
 }
 
@@ -286,7 +317,7 @@ bool record_convolution(const Call& call) {
     if (!all_readable(call)) return false;
     shape = shape_of(call);
     result = shape ? result_of(call, *shape) : std::nullopt;
-    if (result) provider = provider_for(call, result->layout);
+    if (result) provider = provider_for(call, *shape, result->layout);
   }
   if (!shape || !result || (provider == Provider::kAten && !result->has_eager_strides))
     return record_learnt_call(call, run_now);

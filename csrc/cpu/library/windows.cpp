@@ -69,6 +69,19 @@ Range Axis::taps_within(int64_t window, Range positions) const {
   return inside.size() > 0 ? inside : Range{0, 0};
 }
 
+double Axis::share_inside() const {
+  int64_t outside = 0;
+  const auto count = [&](int64_t window) {
+    const int64_t missing = taps - taps_within(window, {0, input}).size();
+    outside += missing;
+    return missing > 0;
+  };
+  int64_t first = 0;
+  while (first < output && count(first)) ++first;
+  for (int64_t last = output - 1; last > first && count(last);) --last;
+  return 1 - static_cast<double>(outside) / static_cast<double>(output * taps);
+}
+
 Windows Windows::for_bands(c10::DataPtr& memory) const {
   constexpr int64_t kLongestBandRow = 512;
   const bool suits_bands = z == Axis() && x.output <= kLongestBandRow;

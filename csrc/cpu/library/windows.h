@@ -31,6 +31,8 @@ struct Axis {
   bool reads_padding() const { return padding > 0 || padded() > input; }
   // The taps of one window that fall among these positions of the image.
   Range taps_within(int64_t window, Range positions) const;
+  // Of all the windows' taps, that fall within the image.
+  double share_inside() const;
 };
 
 // Dense channels-last images under a convolution's windows.
@@ -110,6 +112,8 @@ const float* find_or_fill(Packed* packed, const Packed::Format& format, int64_t 
 void pack_strip(const Windows& windows, const Filters& filters, Range outputs, float* strip,
                 Scratch& scratch);
 
+// With fewer, the transforms cost what the products save.
+constexpr int64_t kFewestWinogradChannels = 32;
 bool suits_winograd(const Windows& windows, const Filters& filters);
 void convolve_winograd(const Windows& windows, const Filters& filters, float* out,
                        const Finish& finish, Packed* packed);

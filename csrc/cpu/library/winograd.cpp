@@ -10,8 +10,6 @@ namespace torchy::cpu {
 namespace {
 
 constexpr int64_t kPoints = 16;
-// With fewer, the transforms cost what the products save.
-constexpr int64_t kFewestWinogradChannels = 32;
 // With fewer, the time goes to reading the filters, which are larger once transformed.
 constexpr int64_t kFewestTiles = 48;
 constexpr int64_t kPointFloats = 98304;  // Of a block of tiles, before and after the products.
