@@ -20,6 +20,7 @@ from torchy import _runtime
 GOAL = 0.95
 SIZES = tuple(1 << power for power in (*range(16, 23), 24))
 TRIES = 5
+WARM_UP = 0.3  # Seconds.
 
 aten = torch.ops.aten
 Call = tuple[Any, ...]  # A function and its arguments.
@@ -73,6 +74,11 @@ def photo_filter(x: torch.Tensor) -> Call:
     return F.conv2d, x, torch.rand(3, 1, 3, 3), None, 1, 1, 1, 3
 
 
+def depthwise(x: torch.Tensor, taps: int) -> Call:
+    channels = x.size(1)
+    return F.conv2d, x, torch.rand(channels, 1, taps, taps), None, 1, taps // 2, 1, channels
+
+
 def convolution(x: torch.Tensor, outputs: int) -> Call:
     return F.conv2d, x, torch.rand(outputs, x.size(1), 3, 3), torch.rand(outputs), 1, 1
 
@@ -95,6 +101,7 @@ def resize(x: torch.Tensor, factor: float, mode: str, antialias: bool = False) -
 
 CALLS: dict[str, Callable[[int], Call]] = {
     "exp": lambda n: (torch.exp, rows(n, 256)),
+    "bfloat16_gelu": lambda n: (F.gelu, rows(n, 256).bfloat16()),
     "gelu": lambda n: (F.gelu, rows(n, 256)),
     "sum": lambda n: (torch.sum, rows(n, 256)),
     "sum_rows": lambda n: (torch.sum, rows(n, 256), 1),
@@ -196,6 +203,8 @@ CALLS: dict[str, Callable[[int], Call]] = {
         images(n // 8, 3, 32),
         torch.rand(16, 3, 3, 3),
     ),
+    "depthwise": lambda n: depthwise(images(n, 128, 32), 3),
+    "depthwise_small": lambda n: depthwise(images(n // 8, 96, 7), 7),
     "photo_filter": lambda n: photo_filter(images(n, 3, 128, last=True)),
     "thumbnail_filter": lambda n: photo_filter(images(n // 16, 3, 16)),
     "photo_reflection": lambda n: (
@@ -239,6 +248,7 @@ CALLS: dict[str, Callable[[int], Call]] = {
     "sort_short_rows": lambda n: (torch.sort, rows(n, 128)),
     "bucketize": lambda n: (torch.bucketize, torch.rand(n), torch.linspace(0, 1, 10)),
     "cumsum": lambda n: (torch.cumsum, rows(n, 256), 1),
+    "cumsum_columns": lambda n: (torch.cumsum, rows(n, 24).double(), 0),
 }
 
 
@@ -251,9 +261,9 @@ def seconds_per_call(call: Call, repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def measure(call: Call) -> tuple[float, float]:
+def measure(call: Call, warm_up: float = WARM_UP) -> tuple[float, float]:
     """Eager's time and Torchy's, once its kernels are compiled, and with no pause."""
-    end = time.perf_counter() + 0.3
+    end = time.perf_counter() + warm_up
     while time.perf_counter() < end:
         torchy.enable()
         seconds_per_call(call, 1)
@@ -270,9 +280,9 @@ def measure(call: Call) -> tuple[float, float]:
     return eager, lazy
 
 
-def speed_up(call: Call, backend: str) -> float:
+def speed_up(call: Call, backend: str, warm_up: float = WARM_UP) -> float:
     _runtime.configure(backend=backend)
-    eager, lazy = measure(call)
+    eager, lazy = measure(call, warm_up)
     return eager / lazy
 
 

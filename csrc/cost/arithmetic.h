@@ -136,12 +136,17 @@ constexpr bool suits_batch_norm_gradient_routine(int64_t batch, int64_t channels
 }
 
 // A 1 x 1 convolution to a few channels does less work than the copies. So does one from a few,
-// until it is large enough to stay planar.
+// unless it is large and needs none.
 constexpr bool is_large_convolution(int64_t results, int64_t terms, int64_t taps, int64_t inputs,
-                                    int64_t outputs) {
-  const bool wide =
-      outputs >= kChannelsToFillLanes && (inputs >= kChannelsToFillLanes || results >= 1 << 18);
+                                    int64_t outputs, bool keeps_layout) {
+  const bool wide = outputs >= kChannelsToFillLanes &&
+                    (inputs >= kChannelsToFillLanes || (keeps_layout && results >= 1 << 18));
   return results * terms >= int64_t{1} << 16 && (taps > 1 || wide);
+}
+
+// With no copies to spare, half-empty vectors lose to oneDNN's narrower ones.
+constexpr bool is_narrow_depthwise(int64_t channels, int64_t results, bool channels_last) {
+  return channels_last && channels < kChannelsToFillLanes && results >= 1 << 17;
 }
 
 // oneDNN skips the taps that meet padding, which a product multiplies by zeros. Over many small

@@ -168,4 +168,9 @@ bool may_recompute(const Value& value, int instances, int cost);
 // `stored` tells which pending nodes are about to be stored.
 bool worth_keeping_virtual(const Node& node, c10::function_ref<bool(const Node&)> stored = {});
 
+// An epilogue takes a row at a time, where a kernel of its own fills its lanes with several.
+constexpr bool suits_epilogue(int64_t elements, int64_t columns) {
+  return columns >= 16 || elements < kLargeDomain;
+}
+
 }  // namespace torchy

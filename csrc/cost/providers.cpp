@@ -70,6 +70,8 @@ bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k) {
 
 bool widens_convolution(c10::ScalarType dtype) { return is_half(dtype) && !is_native(dtype); }
 
+bool owns_gelu(c10::ScalarType dtype) { return dtype != c10::kBFloat16 || !is_native(dtype); }
+
 bool is_large_layer_norm(int64_t elements, int64_t row) {
   return elements >= kLargeLayerNorm &&
          (processor.has_avx512 || (row <= 128 && elements >= 8192 * row));

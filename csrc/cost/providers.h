@@ -37,6 +37,9 @@ bool pairs_products(c10::ScalarType dtype, int64_t m, int64_t n, int64_t k);
 // Whether a convolution in a half type is done as one in float32.
 bool widens_convolution(c10::ScalarType dtype);
 
+// For the exact form. oneDNN rounds to bfloat16 in one instruction, which drops subnormal numbers.
+bool owns_gelu(c10::ScalarType dtype);
+
 // Whether an op on contiguous rows gains by being decomposed. ATen has fused it already, and with
 // narrower vectors a kernel only matches it on long rows.
 bool is_large_layer_norm(int64_t elements, int64_t row);

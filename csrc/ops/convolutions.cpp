@@ -238,38 +238,46 @@ double share_of_padding(const Call& call, const ConvolutionShape& shape, const L
   return 1 - inside;
 }
 
-bool loses_to_padding(const Call& call, const ConvolutionShape& shape, const Layout& result) {
+// Where oneDNN does less work than the routine.
+bool suits_vendor(const Call& call, const ConvolutionShape& shape, const Layout& result) {
+  const at::Tensor& input = call.tensor(kInput);
   const at::Tensor& weight = call.tensor(kWeight);
+  if (shape.transposed || result.rank() != 4) return false;
+  if (shape.groups > 1 && cpu::is_depthwise(weight, shape.groups))
+    return is_narrow_depthwise(shape.groups, result.numel(), !input.is_contiguous());
+  const Dims ones{1, 1};
+  const bool by_winograd = weight.sizes().slice(2).equals({3, 3}) && shape.groups == 1 &&
+                           shape.stride == ones && shape.dilation == ones &&
+                           std::min(weight.size(0), weight.size(1)) >= cpu::kFewestWinogradChannels;
   const int64_t windows = result.numel() / result.sizes[1];
-  const auto is_plain = [](int64_t step) { return step == 1; };
-  const bool by_winograd =
-      weight.sizes().slice(2).equals({3, 3}) && shape.groups == 1 &&
-      std::min(weight.size(0), weight.size(1)) >= cpu::kFewestWinogradChannels &&
-      std::ranges::all_of(shape.stride, is_plain) && std::ranges::all_of(shape.dilation, is_plain);
-  return !shape.transposed && result.rank() == 4 && !by_winograd &&
-         (shape.groups == 1 || weight.size(1) > 1) &&
-         is_mostly_padding(share_of_padding(call, shape, result), windows,
-                           windows * weight.numel());
-}
-
-bool suits_routine(const Call& call, const ConvolutionShape& shape, const Layout& result) {
-  const at::Tensor& weight = call.tensor(kWeight);
-  const int64_t taps = weight.numel() / weight.size(0) / weight.size(1);
-  // Each element of a transposed convolution's input meets one filter.
-  const int64_t filtered = shape.transposed ? call.tensor(kInput).numel() : result.numel();
-  return may_use(cpu::kConvolution, call) &&
-         uses_own_arithmetic(is_large_convolution(filtered, weight.size(1) * taps, taps,
-                                                  call.tensor(kInput).size(1), result.sizes[1]) &&
-                             !loses_to_padding(call, shape, result));
+  return !by_winograd && is_mostly_padding(share_of_padding(call, shape, result), windows,
+                                           windows * weight.numel());
 }
 
 // Whether a 1 x 1 convolution can skip both changes of layout, and should.
-bool stays_planar(const Call& call, const Layout& result) {
+bool suits_planes(const Call& call, const Layout& result) {
   const at::Tensor& input = call.tensor(kInput);
-  return cpu::kPlanarConvolution.supports(call.args) && !read_through(input) &&
-         result.same_elements(Layout::contiguous(result.dtype, result.sizes)) &&
+  return cpu::kPlanarConvolution.supports(call.args) &&
          convolves_planes(input.size(0), input.size(1), result.sizes[1],
                           input.numel() / input.size(0) / input.size(1));
+}
+
+bool suits_routine(const Call& call, const ConvolutionShape& shape, const Layout& result) {
+  const at::Tensor& input = call.tensor(kInput);
+  const at::Tensor& weight = call.tensor(kWeight);
+  const int64_t taps = weight.numel() / weight.size(0) / weight.size(1);
+  // Each element of a transposed convolution's input meets one filter.
+  const int64_t filtered = shape.transposed ? input.numel() : result.numel();
+  const bool keeps_layout = taps == 1 && (!input.is_contiguous() || suits_planes(call, result));
+  return may_use(cpu::kConvolution, call) &&
+         uses_own_arithmetic(is_large_convolution(filtered, weight.size(1) * taps, taps,
+                                                  input.size(1), result.sizes[1], keeps_layout) &&
+                             !suits_vendor(call, shape, result));
+}
+
+bool stays_planar(const Call& call, const Layout& result) {
+  return suits_planes(call, result) && !read_through(call.tensor(kInput)) &&
+         result.same_elements(Layout::contiguous(result.dtype, result.sizes));
 }
 
 Results convolution_in_float32(Arguments args, const Layout& eager) {

@@ -119,7 +119,12 @@ bool repays_channels_last(const Call& call, int64_t fewest_elements) {
 
 // For such an op whose kernel is vectorised in channels-last alone.
 Method prefer_channels_last(const Call& call) {
-  return repays_channels_last(call, kLargeDomain) ? Method{nullptr, true} : follow_layout(call);
+  // Its few lanes of float64 do not make up for two copies through memory.
+  const at::Tensor& image = call.tensor(0);
+  const bool streams =
+      image.scalar_type() == c10::kDouble && std::cmp_greater(image.nbytes(), kCachedBytes / 2);
+  return repays_channels_last(call, kLargeDomain) && !streams ? Method{nullptr, true}
+                                                              : follow_layout(call);
 }
 
 Method choose_nearest_resize(const Call& call) {

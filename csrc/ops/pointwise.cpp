@@ -9,6 +9,7 @@
 #include "core/thread_state.h"
 #include "cost/arithmetic.h"
 #include "cost/fusion.h"
+#include "cost/providers.h"
 #include "ops/capture.h"
 #include "ops/lone_kernel.h"
 #include "ops/recording.h"
@@ -51,7 +52,10 @@ Arithmetic pointwise_arithmetic(const Signature& signature, const Tensors& input
   if (!signature.compiles) return Arithmetic::kAten;
   if (signature.vector_loop_only && !fills_vector_loop(*inputs.front(), result))
     return Arithmetic::kAten;
-  return arithmetic_of(is_exact(signature, inputs, result), is_large_pointwise(result));
+  const bool is_vendors = !owns_gelu(signature.compute) && signature.name == "gelu" &&
+                          signature.arguments.back().literal == R"("none")";
+  return arithmetic_of(is_exact(signature, inputs, result),
+                       is_large_pointwise(result) && !is_vendors);
 }
 
 bool any_shares_storage(const Tensors& inputs, const at::Tensor& target) {

@@ -39,7 +39,8 @@ class EpilogueBuilder {
   Group build() && {
     auto& nodes = group_.nodes;
     size_t best = 1;
-    while (Node* reader = nodes.size() <= kMaxEpilogueOps ? next_reader() : nullptr) {
+    const size_t most = suits_epilogue(elements_, columns_) ? kMaxEpilogueOps : 0;
+    while (Node* reader = nodes.size() <= most ? next_reader() : nullptr) {
       nodes.push_back(reader);
       if (may_end_here()) best = nodes.size();
     }

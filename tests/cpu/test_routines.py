@@ -2,6 +2,7 @@
 
 import functools
 import random
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -176,15 +177,51 @@ def test_bits_do_not_depend_on_threads_or_packing(name, jit):
             assert results[1:] == results[:-1]
 
 
-@pytest.mark.parametrize("sizes", [(2, 260, 1035), (2, 260, 30, 31), (2, 260, 5, 6, 7)])
-def test_one_thread_takes_a_grouped_pointwise_convolution_too(sizes, auto):
-    """ATen then has another kernel for it."""
-    image, weight = rand(*sizes), rand(64, 130, *[1] * (len(sizes) - 2))
+@pytest.mark.parametrize(
+    ("sizes", "outputs", "groups"),
+    [
+        ((2, 260, 1035), 64, 2),
+        ((2, 260, 30, 31), 64, 2),
+        ((2, 260, 5, 6, 7), 64, 2),
+        ((2, 260, 1035, 1), 64, 2),
+        ((2, 32, 40, 41), 32, 32),
+        ((2, 16, 40, 41), 256, 16),
+    ],
+)
+def test_one_thread_takes_a_grouped_pointwise_convolution_too(sizes, outputs, groups, auto):
+    """ATen then has another kernel for it, whose strides only a first call tells."""
+    axes = len(sizes) - 2
+    tensors = rand(*sizes), rand(outputs, sizes[1] // groups, *[1] * axes), rand(outputs)
+    convolve = partial(getattr(F, f"conv{axes}d"), *tensors, groups=groups)
     results = []
-    for count in (1, 2):
+    for count in (1, 1, 2):
         torch.set_num_threads(count)
-        results.append(getattr(F, f"conv{len(sizes) - 2}d")(image, weight, groups=2).tolist())
-    assert results[0] == results[1]
+        with eager_process():
+            strides = convolve().stride()
+        start_counting()
+        result = convolve()
+        assert result.stride() == strides
+        results.append(result.tolist())
+        assert "channels_last_convolution" in counter("rewrites")
+    assert results[1:] == results[:-1]
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "groups", "is_own"),
+    [
+        ((64, 8, 7, 7), (16, 8, 3, 3), 1, True),
+        ((512, 8, 7, 7), (16, 8, 3, 3), 1, False),
+        ((512, 32, 7, 7), (32, 32, 3, 3), 1, True),
+        ((512, 16, 7, 7), (16, 1, 3, 3), 16, True),
+        ((8, 8, 64, 64), (16, 8, 1, 1), 1, True),
+        ((512, 8, 7, 7), (16, 8, 1, 1), 1, False),
+    ],
+)
+def test_many_small_images_are_the_vendors_unless_padding_costs_nothing(
+    image, weight, groups, is_own, auto
+):
+    F.conv2d(rand(*image), rand(*weight), padding="same", groups=groups).data_ptr()
+    assert any("convolution" in name for name in counter("rewrites")) == is_own
 
 
 @pytest.mark.parametrize("name", ["product", "attention", "convolution_2d"])

@@ -144,8 +144,12 @@ std::vector<SlidingPass> passes_over(const Windows& windows, int64_t tap_size) {
 
 bool suits_sliding(const Windows& windows, const Filters& filters) {
   const Axis& x = windows.x;
-  const bool thin = filters.outputs / filters.groups <= host_microkernels()->lanes ||
-                    (x.stride == 1 && windows.channels / filters.groups <= kMostSlidingInputs);
+  const int64_t inputs = windows.channels / filters.groups;
+  const int64_t outputs = filters.outputs / filters.groups;
+  // A product's tiles are then full, and span rows, where these would be half as long as they can.
+  const bool suits_product = inputs >= 8 && outputs >= 64 && x.output <= 16;
+  const bool thin = outputs <= host_microkernels()->lanes ||
+                    (x.stride == 1 && inputs <= kMostSlidingInputs && !suits_product);
   // A tile's inputs would fall into too few sets of the first cache.
   const bool conflicts = x.stride * windows.channels % 512 == 0;
   return thin && !conflicts && x.dilation == 1 && x.taps > x.stride &&

@@ -73,18 +73,26 @@ struct ScanLines {
     values[place] = state.value();
   }
 
-  // A few at a time, whose states stay in registers.
-  template <class State, int kLines = 4>
-  void scan_lines(int64_t first, int64_t count) const {
-    for (; count >= kLines; count -= kLines, first += kLines * line_stride) {
-      std::array<State, kLines> states{};
-      for (int64_t step = 0; step < length; ++step) {
+  // Lines that start `gap` apart, and whose states stay in registers.
+  template <class State, int kLines>
+  void scan_together(int64_t first, int64_t gap) const {
+    std::array<State, kLines> states{};
+    for (int64_t step = 0; step < length; ++step, first += step_stride) {
 #pragma GCC unroll 4
-        for (int line = 0; line < kLines; ++line)
-          advance(states[line], step, first + line * line_stride + step * step_stride);
-      }
+      for (int line = 0; line < kLines; ++line) advance(states[line], step, first + line * gap);
     }
-    if constexpr (kLines > 1) scan_lines<State, kLines - 1>(first, count);
+  }
+
+  // The lines are cut into a few runs, each of which is read in order, so that the processor
+  // fetches ahead. An odd number to a run keeps them in different sets of the cache.
+  template <class State, int kRuns = 4>
+  void scan_lines(int64_t first, int64_t count) const {
+    const int64_t most = count / kRuns;
+    const int64_t each = kRuns > 1 && most > 0 && most % 2 == 0 ? most - 1 : most;
+    for (int64_t line = 0; line < each; ++line)
+      scan_together<State, kRuns>(first + line * line_stride, each * line_stride);
+    if constexpr (kRuns > 1)
+      scan_lines<State, kRuns - 1>(first + each * kRuns * line_stride, count - each * kRuns);
   }
 
   template <class State>
@@ -117,6 +125,10 @@ void scan_as(const Routine::Call& call) {
   if (inner == 1) {
     return share(outer, cost, [&](Range rows) {
       const ScanLines<T> lines = shared;  // Stores cannot alias a local copy.
+      // The processor overlaps short rows by itself, and wide ones then only wait for memory.
+      constexpr int64_t kShortRow = 64;
+      if (sizeof(T) > 4 && length <= kShortRow)
+        return lines.template scan_lines<State, 1>(rows.begin * length, rows.size());
       lines.template scan_lines<State>(rows.begin * length, rows.size());
     });
   }
