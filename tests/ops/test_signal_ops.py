@@ -33,6 +33,19 @@ def test_scans_keep_eagers_bits(scan, dim, dtype, auto):
     assert counter("rewrites")["scan"] == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("inner", [1, 2, 3, 7, 8, 4099])
+@pytest.mark.parametrize(("outer", "length"), [(1, 5000), (6, 900), (17, 300), (1003, 24)])
+def test_every_line_of_a_scan_is_taken_once(outer, length, inner, dtype, auto):
+    def program():
+        x = whole(outer, length if inner < 9 else 2, inner).to(dtype) * 0.7
+        return [x.cumsum(1), *x.cummax(1)]
+
+    for _ in range(2):
+        assert_like_eager(program, auto, exact=True)
+    assert counter("rewrites")["scan"] == 2
+
+
 @pytest.mark.parametrize("dim", [0, 1, -1])
 @pytest.mark.parametrize("spread", [1, 200])
 def test_logcumsumexp_is_a_scan(spread, dim, auto):

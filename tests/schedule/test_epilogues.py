@@ -34,8 +34,8 @@ CALLS = {
     "transposed": lambda: (
         F.conv_transpose3d,
         rand(2, 16, 5, 6, 7),
-        rand(16, 9, 3, 3, 3),
-        rand(9),
+        rand(16, 17, 3, 3, 3),
+        rand(17),
         2,
     ),
 }
@@ -66,6 +66,13 @@ def test_a_chain_runs_inside_the_call(call, chain, auto):
         inside = CHAINS[chain](function(*args), other, gain)
         assert_equal(inside.contiguous(), apart.contiguous(), exact=True)
     assert counter("rewrites")["epilogue"] == 1
+
+
+@pytest.mark.parametrize(("channels", "epilogues"), [(9, 0), (16, 1)])
+def test_rows_that_leave_lanes_empty_take_a_kernel_of_their_own(channels, epilogues, jit):
+    torchy.flush(F.linear(rand(4000, 70), rand(channels, 70)).relu())
+    assert counter("rewrites")["product"] == 1
+    assert counter("rewrites").get("epilogue", 0) == epilogues
 
 
 @pytest.mark.parametrize("chain", [lambda y: y, torch.relu], ids=["alone", "relu"])
