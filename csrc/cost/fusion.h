@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "cost/arithmetic.h"
 #include "graph/graph.h"
 
 // Every threshold that decides what fuses and what is stored. A cost is in vector instructions per
@@ -170,7 +171,7 @@ bool worth_keeping_virtual(const Node& node, c10::function_ref<bool(const Node&)
 
 // An epilogue takes a row at a time, where a kernel of its own fills its lanes with several.
 constexpr bool suits_epilogue(int64_t elements, int64_t columns) {
-  return columns >= 16 || elements < kLargeDomain;
+  return columns >= kChannelsToFillLanes || elements < kLargeDomain;
 }
 
 }  // namespace torchy

@@ -79,7 +79,7 @@ bool is_large_layer_norm(int64_t elements, int64_t row) {
 
 // Along longer lines both only wait for memory, and ATen's kernel waits a little less.
 bool is_large_softmax_gradient(SoftmaxShape shape) {
-  return shape.is_short() && shape.elements >= (processor.has_avx512 ? 1 << 20 : 1 << 22);
+  return shape.is_short() && shape.elements >= (processor.has_avx512 ? 1 << 21 : 1 << 22);
 }
 
 // Large images cost as much to lay out anew as to multiply. With more inputs than pixels, the

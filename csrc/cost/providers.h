@@ -6,11 +6,11 @@
 #include <cstdint>
 #include <optional>
 
+#include "cost/arithmetic.h"
+
 // Who computes a large product, convolution or attention: one of Torchy's routines, or the vendor's
 // library through ATen. The table is fixed by CPU, dtype and shape, so that runs repeat, and names
 // Torchy only where its kernels have been measured to win.
-#include "cost/arithmetic.h"
-
 namespace torchy {
 
 struct Processor {

@@ -222,22 +222,6 @@ at::Tensor append_filter_in_planes(const Call& call, const Layout& eager) {
                             Layout::contiguous(eager.dtype, eager.sizes), eager);
 }
 
-// The share of all the windows' taps that fall outside the image.
-double share_of_padding(const Call& call, const ConvolutionShape& shape, const Layout& result) {
-  double inside = 1;
-  for (int back = 1; back <= result.rank() - 2; ++back) {
-    const size_t at = shape.stride.size() - back;
-    const cpu::Axis axis{call.tensor(kInput).size(-back),
-                         result.sizes[result.rank() - back],
-                         call.tensor(kWeight).size(-back),
-                         shape.stride[at],
-                         shape.padding[at],
-                         shape.dilation[at]};
-    inside *= axis.share_inside();
-  }
-  return 1 - inside;
-}
-
 // Where oneDNN does less work than the routine.
 bool suits_vendor(const Call& call, const ConvolutionShape& shape, const Layout& result) {
   const at::Tensor& input = call.tensor(kInput);
@@ -245,13 +229,14 @@ bool suits_vendor(const Call& call, const ConvolutionShape& shape, const Layout&
   if (shape.transposed || result.rank() != 4) return false;
   if (shape.groups > 1 && cpu::is_depthwise(weight, shape.groups))
     return is_narrow_depthwise(shape.groups, result.numel(), !input.is_contiguous());
-  const Dims ones{1, 1};
-  const bool by_winograd = weight.sizes().slice(2).equals({3, 3}) && shape.groups == 1 &&
-                           shape.stride == ones && shape.dilation == ones &&
-                           std::min(weight.size(0), weight.size(1)) >= cpu::kFewestWinogradChannels;
-  const int64_t windows = result.numel() / result.sizes[1];
-  return !by_winograd && is_mostly_padding(share_of_padding(call, shape, result), windows,
-                                           windows * weight.numel());
+  const auto axis = [&](int at) {
+    return cpu::Axis{input.size(2 + at), result.sizes[2 + at], weight.size(2 + at),
+                     shape.stride[at],   shape.padding[at],    shape.dilation[at]};
+  };
+  const cpu::Windows windows{nullptr, input.size(0), input.size(1), {}, axis(0), axis(1)};
+  return !cpu::has_filters_for_winograd(windows, {nullptr, weight.size(0), shape.groups, {}}) &&
+         is_mostly_padding(1 - windows.y.share_inside() * windows.x.share_inside(), windows.count(),
+                           windows.count() * weight.numel());
 }
 
 // Whether a 1 x 1 convolution can skip both changes of layout, and should.

@@ -112,8 +112,8 @@ const float* find_or_fill(Packed* packed, const Packed::Format& format, int64_t 
 void pack_strip(const Windows& windows, const Filters& filters, Range outputs, float* strip,
                 Scratch& scratch);
 
-// With fewer, the transforms cost what the products save.
-constexpr int64_t kFewestWinogradChannels = 32;
+// Whatever the images' size.
+bool has_filters_for_winograd(const Windows& windows, const Filters& filters);
 bool suits_winograd(const Windows& windows, const Filters& filters);
 void convolve_winograd(const Windows& windows, const Filters& filters, float* out,
                        const Finish& finish, Packed* packed);

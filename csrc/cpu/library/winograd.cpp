@@ -10,6 +10,8 @@ namespace torchy::cpu {
 namespace {
 
 constexpr int64_t kPoints = 16;
+// With fewer, the transforms cost what the products save.
+constexpr int64_t kFewestWinogradChannels = 32;
 // With fewer, the time goes to reading the filters, which are larger once transformed.
 constexpr int64_t kFewestTiles = 48;
 constexpr int64_t kPointFloats = 98304;  // Of a block of tiles, before and after the products.
@@ -150,13 +152,17 @@ class TileWorker {
 
 }  // namespace
 
-bool suits_winograd(const Windows& windows, const Filters& filters) {
+bool has_filters_for_winograd(const Windows& windows, const Filters& filters) {
   const auto is_plain = [](const Axis& axis) {
-    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && axis.output >= 4;
+    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
   };
   return filters.groups == 1 && windows.z == Axis() && is_plain(windows.y) && is_plain(windows.x) &&
-         std::min(windows.channels, filters.outputs) >= kFewestWinogradChannels &&
-         count_tiles(windows) >= kFewestTiles;
+         std::min(windows.channels, filters.outputs) >= kFewestWinogradChannels;
+}
+
+bool suits_winograd(const Windows& windows, const Filters& filters) {
+  return has_filters_for_winograd(windows, filters) &&
+         std::min(windows.y.output, windows.x.output) >= 4 && count_tiles(windows) >= kFewestTiles;
 }
 
 void convolve_winograd(const Windows& windows, const Filters& filters, float* out,
