@@ -8,7 +8,6 @@ import argparse
 import math
 import random
 import statistics
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -114,13 +113,18 @@ class Calls:
 FAMILIES = tuple(name for name in vars(Calls) if not name.startswith("_"))
 
 
-def over_whole(draw: Callable[[], Call]) -> float:
+def draw(family: str, seed: int) -> Call:
+    call: Call = getattr(Calls(seed), family)()
+    return call
+
+
+def over_whole(family: str, seed: int) -> float:
     """The call's speed over the slower of eager and replay, or only over eager if it keeps up."""
-    if (first := speed_up(draw(), "auto", WARM_UP)) >= GOAL:
+    if (first := speed_up(draw(family, seed), "auto", WARM_UP)) >= GOAL:
         return first
     # A process that meets so many shapes has no credit left to compile them, and `jit` needs none.
     auto, jit, whole = (
-        statistics.median(speed_up(draw(), backend, WARM_UP) for _ in range(3))
+        statistics.median(speed_up(draw(family, seed), backend, WARM_UP) for _ in range(3))
         for backend in ("auto", "jit", "replay")
     )
     return max(auto, jit) / min(whole, 1)
@@ -141,14 +145,9 @@ def main() -> None:
     for family in FAMILIES:
         losing = 0
         for seed in range(options.seed, options.seed + options.calls):
-
-            def draw(seed: int = seed, family: str = family) -> Call:
-                call: Call = getattr(Calls(seed), family)()
-                return call
-
-            if (ratio := over_whole(draw)) < GOAL:
+            if (ratio := over_whole(family, seed)) < GOAL:
                 losing += 1
-                print(f"  {ratio:.2f}x", *map(describe, draw()), flush=True)
+                print(f"  {ratio:.2f}x", *map(describe, draw(family, seed)), flush=True)
         print(f"{family}: {losing} of {options.calls} lose a tenth by their rewrite", flush=True)
 
 

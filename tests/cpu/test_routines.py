@@ -2,7 +2,6 @@
 
 import functools
 import random
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -192,7 +191,7 @@ def test_one_thread_takes_a_grouped_pointwise_convolution_too(sizes, outputs, gr
     """ATen then has another kernel for it, whose strides only a first call tells."""
     axes = len(sizes) - 2
     tensors = rand(*sizes), rand(outputs, sizes[1] // groups, *[1] * axes), rand(outputs)
-    convolve = partial(getattr(F, f"conv{axes}d"), *tensors, groups=groups)
+    convolve = functools.partial(getattr(F, f"conv{axes}d"), *tensors, groups=groups)
     results = []
     for count in (1, 1, 2):
         torch.set_num_threads(count)
