@@ -121,10 +121,6 @@ TORCHY_INLINE void store_rows(float* to, const typename Isa::Vector (&values)[Ro
   }
 }
 
-TORCHY_INLINE void prefetch_to_l1(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
-}
-
 TORCHY_INLINE void prefetch_to_l2(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
